@@ -1,6 +1,7 @@
 """Call language models in production: a streaming client made of small layers."""
 
 from svir.core.blocking import BlockingClient, BlockingStream
+from svir.core.call.record import current_route
 from svir.core.client import Client
 from svir.core.errors import (
     AttachmentError,
@@ -43,9 +44,9 @@ from svir.core.model.request import Request
 from svir.core.model.schema import Schema
 from svir.core.model.tool import Tool
 from svir.core.outcome import Outcome, Response
-from svir.core.route import Route, current_route
+from svir.core.route import Route
 from svir.core.service import Layer, Service, layer
-from svir.core.stream import EventStream
+from svir.core.stream.event_stream import EventStream
 from svir.core.tools import ToolError, Tools
 
 __all__ = [

@@ -1,7 +1,6 @@
 """A clock that jumps to the next timer whenever nothing else can run. For tests with no sockets."""
 
 import asyncio
-import sys
 import time
 
 
@@ -16,8 +15,5 @@ def make_time_virtual(monkeypatch):
 
     monkeypatch.setattr(loop._selector, "select", jump)
     monkeypatch.setattr(loop, "time", lambda: now[0])
-    for name, module in list(sys.modules.items()):
-        if name.startswith("svir.") and hasattr(module, "monotonic"):
-            monkeypatch.setattr(module, "monotonic", loop.time)
     began = now[0]
     return lambda: round(now[0] - began, 3)

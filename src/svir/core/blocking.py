@@ -1,23 +1,30 @@
 """The same calls without `await`. Nothing is written twice: these wrap the async ones."""
 
-import os
 from collections.abc import Awaitable, Callable, Mapping
-from typing import TYPE_CHECKING, Self, TypeVar
+from typing import Any, Protocol, Self, TypeVar
 
-from svir.core.background import Background
 from svir.core.errors import ClosedError
 from svir.core.model.completion import Completion
 from svir.core.model.events import Event
 from svir.core.model.listing import Model
 from svir.core.model.request import Request
+from svir.core.model.values import Duration
 from svir.core.outcome import Response
-from svir.core.service import Layer
-from svir.core.stream import EventStream
-
-if TYPE_CHECKING:
-    from svir.core.client import Client
+from svir.core.runtime.background import Background
+from svir.core.runtime.forks import PerProcess
+from svir.core.service import Layer, Service
+from svir.core.stream.event_stream import EventStream
+from svir.core.tracebacks import handles_credentials
 
 T = TypeVar("T")
+
+
+class _AsyncClient(Service, Protocol):
+    async def complete(self, request: Request) -> Completion: ...
+    async def models(self, *, headers: Mapping[str, str] | None = None) -> list[Model]: ...
+    def with_layers(self, *layers: Layer) -> "_AsyncClient": ...
+    def with_settings(self, **fields: Any) -> "_AsyncClient": ...
+    async def aclose(self, grace: Duration | None = None) -> None: ...
 
 
 class BlockingClient:
@@ -28,7 +35,7 @@ class BlockingClient:
     """
 
     def __init__(
-        self, client: "Client", background: Background, parent: "BlockingClient | None" = None
+        self, client: _AsyncClient, background: Background, parent: "BlockingClient | None" = None
     ) -> None:
         self._client = client
         self._background = background
@@ -44,6 +51,7 @@ class BlockingClient:
         """Make the call, and return the whole answer."""
         return self._run(lambda: self._client.complete(request))
 
+    @handles_credentials
     def models(self, *, headers: Mapping[str, str] | None = None) -> list[Model]:
         """The models that the server offers."""
         return self._run(lambda: self._client.models(headers=headers))
@@ -52,10 +60,22 @@ class BlockingClient:
         """A cheap new client with these layers outside the present ones."""
         return BlockingClient(self._client.with_layers(*layers), self._background, self)
 
-    def close(self) -> None:
-        """End this client's streams. The last to close also ends the thread and its connections."""
-        self._background.users.discard(self)
-        self._run(self._client.aclose)
+    @handles_credentials
+    def with_settings(self, **fields: Any) -> "BlockingClient":
+        """A cheap new client that replaces these fields of every request."""
+        return BlockingClient(self._client.with_settings(**fields), self._background, self)
+
+    def close(self, grace: Duration | None = None) -> None:
+        """End this client's streams, after `grace` if they are still open.
+
+        The last client to close also ends the thread and its connections.
+        """
+        try:
+            self._run(lambda: self._client.aclose(grace))
+        finally:
+            self._background.users.discard(self)
+            if not self._background.users:
+                self._background.stop()
 
     def _run(self, work: Callable[[], Awaitable[T]]) -> T:
         return self._background.run(work)
@@ -76,7 +96,8 @@ class BlockingStream:
     def __init__(self, stream: EventStream, client: BlockingClient) -> None:
         self._stream = stream
         self._client = client
-        self._pid = os.getpid()
+        self._opened_here = PerProcess(object)
+        self._opened_here.get()
 
     @property
     def response(self) -> Response | None:
@@ -84,16 +105,16 @@ class BlockingStream:
         return self._stream.response
 
     def completion(self) -> Completion:
-        """Read the rest and return the whole answer. Asked again, it gives the same result."""
+        """Read the rest and return the whole answer. Asked again, it returns the same result."""
         return self._read(self._stream.completion)
 
     def close(self) -> None:
         """Cancel the request, close its connection and wait for the layers to clean up."""
-        if os.getpid() == self._pid:
+        if self._opened_here.exists:
             self._client._run(self._stream.aclose)
 
     def _read(self, work: Callable[[], Awaitable[T]]) -> T:
-        if os.getpid() != self._pid:
+        if not self._opened_here.exists:
             raise ClosedError("The stream is the parent process's. Make a new call.", started=True)
         try:
             return self._client._run(work)

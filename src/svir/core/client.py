@@ -1,25 +1,27 @@
 """A service with layers around it, and the ways to make one for a model server."""
 
-import asyncio
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from functools import partial
-from typing import TYPE_CHECKING, NoReturn, Self, Unpack
+from typing import TYPE_CHECKING, Any, NoReturn, Self, Unpack
 
-from svir.core.background import Background
 from svir.core.blocking import BlockingClient
-from svir.core.calls import OpenCalls, PendingStream, closed_client
+from svir.core.call.chain import ToClient, ToService, build_chain
+from svir.core.call.open_calls import OpenCalls
+from svir.core.call.pending_stream import PendingStream
 from svir.core.errors import ConfigError, UnsupportedError
 from svir.core.model.completion import Completion
 from svir.core.model.limits import Limits
 from svir.core.model.listing import Model
 from svir.core.model.request import Request
-from svir.core.model.values import expect
-from svir.core.route import begin_route, record_attempt
-from svir.core.service import Layer, Service, not_a_stream
-from svir.core.stream import EventStream
+from svir.core.model.values import Duration, expect, optional_seconds
+from svir.core.runtime.background import Background
+from svir.core.runtime.threads import Threads
+from svir.core.service import Layer, Service, layer
+from svir.core.stream.event_stream import EventStream
+from svir.core.tracebacks import handles_credentials
+from svir.core.transport.http_service import HttpService
 from svir.core.transport.options import EngineName, Options
-from svir.core.transport.service import Transport
 from svir.core.wire.api import Api
 from svir.core.wire.chat import Chat, MaxTokensField
 from svir.core.wire.messages import Messages
@@ -27,7 +29,7 @@ from svir.core.wire.responses import Responses
 from svir.core.wire.think import ThinkMode
 
 if TYPE_CHECKING:
-    import httpx
+    from svir.core.transport.options import HttpAuth, HttpClient
 
 _DEFAULT_LIMITS = Limits()
 
@@ -47,19 +49,17 @@ class Client:
             )
         self._service = service
         self._layers = _checked(layers)
-        self._calls = OpenCalls()
-        if isinstance(service, Client):
-            self._server: Transport | None = service._server
-            self._background: Background = service._background
-            self._chain: Service = service
-        else:
-            self._server = service if isinstance(service, Transport) else None
-            self._background = Background()
-            self._chain = _Innermost(service, self._server)
-        for layer in reversed(self._layers):
-            self._chain = layer.wrap(self._chain)
+        parent = service if isinstance(service, Client) else None
+        self._calls: OpenCalls = OpenCalls(parent._calls if parent else None)
+        self._background: Background = parent._background if parent else Background()
+        self._where: tuple[str | None, str | None] = parent._where if parent else (None, None)
+        if isinstance(service, HttpService):
+            self._where = service.endpoint, service.provider
+        end = ToClient(parent) if parent else ToService(service, *self._where)
+        self._chain = build_chain(self._layers, end)
 
     @classmethod
+    @handles_credentials
     def openai(
         cls,
         url: str | None = None,
@@ -72,8 +72,8 @@ class Client:
         limits: Limits = _DEFAULT_LIMITS,
         idle_timeout: float | timedelta | None = 300,
         allow_http: bool = False,
-        http: "httpx.AsyncClient | None" = None,
-        http_auth: "httpx.Auth | None" = None,
+        http: "HttpClient | None" = None,
+        http_auth: "HttpAuth | None" = None,
         engine: EngineName = "httpx",
         max_tokens_field: MaxTokensField | None = None,
         include_usage: bool = True,
@@ -93,7 +93,7 @@ class Client:
             limits: Bounds on responses and attachments.
             idle_timeout: Seconds without a byte. Keep-alives count: see `Timeout` for deadlines.
             allow_http: Let credentials go over plain HTTP to a host that is not loopback.
-            http: Your own `httpx.AsyncClient`, which stays yours to close.
+            http: Your own `AsyncClient`, of httpx or httpx2, which stays yours to close.
             http_auth: An `httpx.Auth`, for schemes that sign the body.
             engine: "aiohttp" costs less CPU, and needs the extra of that name.
             max_tokens_field: The name to send `max_tokens` under, in place of svir's choice.
@@ -115,6 +115,7 @@ class Client:
         return cls._connect(api, url, layers, options)
 
     @classmethod
+    @handles_credentials
     def anthropic(
         cls,
         url: str | None = None,
@@ -131,6 +132,7 @@ class Client:
         return cls._connect(Messages(default_max_tokens=default_max_tokens), url, layers, options)
 
     @classmethod
+    @handles_credentials
     def openai_responses(
         cls, url: str | None = None, *, layers: Iterable[Layer] = (), **options: Unpack[Options]
     ) -> Self:
@@ -142,12 +144,12 @@ class Client:
 
     @classmethod
     def _connect(cls, api: Api, url: str | None, layers: Iterable[Layer], options: Options) -> Self:
-        return cls(Transport(api, url, options), layers)
+        return cls(HttpService(api, url, options), layers)
 
     async def call(self, request: Request) -> EventStream:
         """Make the call, and return once the first event is in hand."""
         expect(Request, request, "The request")
-        return await self._calls.run(partial(self._through_the_layers, request))
+        return await self._calls.call(self._chain, request, *self._where)
 
     def stream(self, request: Request) -> PendingStream:
         """The answer as it arrives. Use it in `async with`, or await it."""
@@ -158,40 +160,47 @@ class Client:
         async with await self.call(request) as stream:
             return await stream.completion()
 
+    @handles_credentials
     async def models(self, *, headers: Mapping[str, str] | None = None) -> list[Model]:
         """The models that the server offers, from all pages. This passes through no layer."""
-        if self._calls.closed:
-            raise closed_client(sent=False)
-        if isinstance(self._service, Client):
-            return await self._service.models(headers=headers)
-        if self._server is None:
-            raise UnsupportedError("Only a client for a model server can list models.", sent=False)
-        return await self._server.models(headers or {})
+        return await self._calls.run(partial(self._list_models, headers))
 
     def with_layers(self, *layers: Layer) -> "Client":
         """A cheap new client with these layers outside the present ones. It shares connections."""
         return Client(self, layers)
 
+    @handles_credentials
+    def with_settings(self, **fields: Any) -> "Client":
+        """A cheap new client that replaces these fields of every request, outside all its layers.
+
+        For example, `with_settings(model="gpt-5", seed=None)` suits another vendor's fallback.
+        """
+        return self.with_layers(_settings(fields))
+
     def blocking(self) -> BlockingClient:
         """The same calls without `await`, on one background loop that starts at first use."""
         return BlockingClient(self.with_layers(), self._background)
 
-    async def aclose(self) -> None:
-        """End the open streams, wait for their cleanup, and close what this client opened."""
-        await self._calls.aclose()
-        if isinstance(self._service, Transport):  # Only a client's own constructors make one.
-            await self._service.aclose()
-        if not isinstance(self._service, Client) and self._background.running:
-            self._background.users.clear()
-            await asyncio.to_thread(self._background.stop)
+    async def aclose(self, grace: Duration | None = None) -> None:
+        """End the open calls, wait for their cleanup, and close what this client opened.
 
-    async def _through_the_layers(self, request: Request) -> EventStream:
-        server = self._server
-        begin_route(server.endpoint if server else None, server.provider if server else None)
-        stream = await self._chain.call(request)
-        if not isinstance(stream, EventStream):
-            raise not_a_stream("A layer or the service", stream)
-        return stream
+        With `grace`, new calls are refused at once and the open ones get that long to finish.
+        """
+        seconds = 0 if grace is None else optional_seconds(grace, "grace", zero=True)
+        try:
+            await self._calls.drain(seconds)
+        finally:
+            await self._calls.aclose()
+            if isinstance(self._service, HttpService):  # Only a client's constructors make one.
+                await self._service.aclose()
+            if not isinstance(self._service, Client) and self._background.running:
+                self._background.users.clear()
+                await Threads(1).run(self._background.stop)
+
+    async def _list_models(self, headers: Mapping[str, str] | None) -> list[Model]:
+        if not isinstance(self._service, Client | HttpService):
+            raise UnsupportedError("Only a client for a model server can list models.", sent=False)
+        return await self._service.models(headers=headers)
 
     def _links(self) -> list[str]:
         inner = self._service
@@ -215,24 +224,28 @@ class Client:
         return f"Client({' -> '.join(self._links())})"
 
 
-class _Innermost:
-    def __init__(self, service: Service, server: Transport | None) -> None:
-        self._service = service
-        self._where = (server.endpoint, server.provider) if server else (None, None)
+def _settings(fields: Mapping[str, Any]) -> Layer:
+    known = [name for name in Request.__dataclass_fields__ if not name.startswith("_")]
+    if unknown := fields.keys() - known:
+        raise ConfigError(f"A request has no field {min(unknown)!r}. It has: {', '.join(known)}.")
+    checked = Request("any").replace(**fields)
+    values = {name: getattr(checked, name) for name in fields}
 
-    async def call(self, request: Request) -> EventStream:
-        record_attempt(*self._where)
-        return await self._service.call(request)
+    async def apply(request: Request, inner: Service) -> EventStream:
+        return await inner.call(request._with_checked(**values))
+
+    apply.__name__ = f"with_settings({', '.join(fields)})"
+    return layer(apply)
 
 
 def _checked(layers: Iterable[Layer]) -> tuple[Layer, ...]:
     if not isinstance(layers, Iterable):
         raise ConfigError("layers must be a list, as in layers=[Retry()] or layers=standard().")
     kept = tuple(layers)
-    for layer in kept:
-        if isinstance(layer, type) or not callable(getattr(layer, "wrap", None)):
+    for each in kept:
+        if isinstance(each, type) or not callable(getattr(each, "wrap", None)):
             raise ConfigError(
-                f"{getattr(layer, '__name__', type(layer).__name__)} is not a layer. Call a class, "
+                f"{getattr(each, '__name__', type(each).__name__)} is not a layer. Call a class, "
                 "as in Retry(); unpack a list, as in *standard(); put @svir.layer on a function."
             )
     return kept

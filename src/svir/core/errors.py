@@ -97,6 +97,7 @@ class Error(Exception):
     endpoint: str | None = None
     provider: str | None = None
     server_message: str | None = None
+    _local = False  # This machine ran out of something, whatever the kind suggests.
 
     def __init__(self, message: str = "", **details: Unpack[Details]) -> None:
         if not hasattr(self, "kind"):
@@ -195,7 +196,7 @@ class ProtocolError(Error):
 
 
 class UnsupportedError(Error):
-    """A well-formed response that svir does not read, or a request that this API cannot say."""
+    """A valid response that svir does not read, or a request that this API does not support."""
 
     kind = ErrorKind.UNSUPPORTED
 

@@ -1,6 +1,6 @@
 """The contract that everything in svir keeps. Read this file first.
 
-A service takes a request and gives a stream. The transport is a service, a layer wrapped around
+A service takes a request and returns a stream. The transport is a service, a layer wrapped around
 a service is a service, and so is a whole client.
 
 A call has two phases, and the line between them is the first event.
@@ -14,19 +14,16 @@ After the line the answer has started. A failure is raised by the stream, with `
 nothing may repeat the request, because the caller may already have shown what it got.
 
 A stream ends exactly once, however it ends: read to its last event, failed, closed, cancelled or
-simply dropped. So a layer that takes something (a slot, a span, a reservation) gives it back in
-two places and no others: when `call` raises, and in the stream's `on_end`.
+simply dropped. So a layer that acquires something (a slot, a span, a reservation) releases it in
+two places and no others: when `call` raises, and in the stream's `on_end`. `call_with_end` is both.
 
     @svir.layer
     async def one_at_a_time(request: Request, inner: Service) -> EventStream:
         await lock.acquire()
-        try:
-            stream = await inner.call(request)
-        except BaseException:
-            lock.release()
-            raise
-        stream.on_end(lambda outcome: lock.release())
-        return stream
+        return await call_with_end(inner, request, lambda outcome: lock.release())
+
+A stream has one owner: whoever it was last returned to. When the caller drops it, it closes,
+whatever references the layers have kept. One that a layer never returned closes with the call.
 """
 
 from collections.abc import Awaitable, Callable
@@ -35,7 +32,7 @@ from typing import Protocol, runtime_checkable
 
 from svir.core.errors import ConfigError
 from svir.core.model.request import Request
-from svir.core.stream import EventStream
+from svir.core.stream.event_stream import EventStream, hand_over
 
 
 @runtime_checkable
@@ -86,11 +83,11 @@ class _FunctionService:
         stream = await self.function(request, self.inner)
         if not isinstance(stream, EventStream):
             raise not_a_stream(repr(_FunctionLayer(self.function)), stream)
-        return stream
+        return hand_over(stream)
 
 
-def not_a_stream(giver: str, given: object) -> ConfigError:
+def not_a_stream(origin: str, returned: object) -> ConfigError:
     return ConfigError(
-        f"{giver} returned {type(given).__name__}, not an EventStream. A layer usually ends with "
-        "`return await inner.call(request)`."
+        f"{origin} returned {type(returned).__name__}, not an EventStream. A layer usually ends "
+        "with `return await inner.call(request)`."
     )

@@ -1,27 +1,51 @@
-"""The built-in layers. Each uses only svir's public names, so you could have written any of them.
+"""The built-in layers, and the kit that they are written on. You could have written any of them.
 
 Outermost first, the order is: Tracing, Logging, Timeout(total), a tenant's limits, Fallback, Retry,
 CircuitBreaker, Hedge, the vendor's limits, Auth, Timeout(first_token, silence).
 """
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from svir.layers.auth import Auth, Token
 from svir.layers.balance import Balance
-from svir.layers.budget import RetryBudget
 from svir.layers.circuit_breaker import CircuitBreaker
 from svir.layers.concurrency_limit import ConcurrencyLimit
 from svir.layers.fallback import Fallback
 from svir.layers.hedge import Hedge
-from svir.layers.logging import Logging
-from svir.layers.notes import note
-from svir.layers.rate_limit import RateLimit
+from svir.layers.kit import Attempt, call_with_end, note, on_note, server_failed
+from svir.layers.rate_limit.layer import RateLimit
+from svir.layers.rate_limit.redis_store import RedisStore
 from svir.layers.rate_store import RateStore, Reservation
-from svir.layers.redis_store import RedisStore
-from svir.layers.retry import Retry
-from svir.layers.stack import standard
+from svir.layers.retry_budget import RetryBudget
 from svir.layers.timeout import Timeout
-from svir.layers.tracing import Tracing
+
+# These stand on packages that take as long to import as all of svir, so each loads at first use.
+_LAZY = {
+    "Logging": "telemetry.logging",
+    "Retry": "retry",
+    "Tracing": "telemetry.tracing",
+    "standard": "standard_stack",
+}
+
+if TYPE_CHECKING:
+    from svir.layers.retry import Retry
+    from svir.layers.standard_stack import standard
+    from svir.layers.telemetry.logging import Logging
+    from svir.layers.telemetry.tracing import Tracing
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return [*globals(), *_LAZY]
+
 
 __all__ = [
+    "Attempt",
     "Auth",
     "Balance",
     "CircuitBreaker",
@@ -38,6 +62,9 @@ __all__ = [
     "Timeout",
     "Token",
     "Tracing",
+    "call_with_end",
     "note",
+    "on_note",
+    "server_failed",
     "standard",
 ]

@@ -1,20 +1,17 @@
 """Tokens that expire and are renewed while calls go on."""
 
 import asyncio
-import contextvars
 import inspect
 import math
-import threading
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field
-from time import monotonic
 from typing import NoReturn
 
 from svir import AuthenticationError, ConfigError, Error, EventStream, Request, Service, layer
-from svir.layers.notes import note
-from svir.layers.outcomes import absorb
-from svir.layers.settings import Duration, optional_seconds, seconds
+from svir.layers._helpers import Threads, clock, handles_credentials, trim
+from svir.layers._helpers.settings import Duration, optional_seconds, seconds
+from svir.layers.kit import note
 
 _EARLY_SHARE = 0.2
 _EARLY_SECONDS = 60
@@ -56,12 +53,13 @@ class Auth:
     life, at most a minute early; a plain string is kept until the server refuses it.
 
     Args:
-        get_token: Gives a string or a `Token`. If it is not async, it runs in a thread.
+        get_token: Returns a string or a `Token`. If it is not async, it runs in a thread.
         header: Where the token goes.
         scheme: The word before it, or None for the bare token.
         timeout: How long `get_token` may take before the calls that wait for it fail.
     """
 
+    @handles_credentials
     def __init__(
         self,
         get_token: GetToken,
@@ -71,7 +69,7 @@ class Auth:
         timeout: Duration | None = 10,
     ) -> None:
         if not callable(get_token):
-            raise ConfigError("Auth takes a function that gives a token. For a key, use api_key=.")
+            raise ConfigError("Auth takes a function for the token. For a key, use api_key=.")
         self._get_token = get_token
         self._header = header
         self._prefix = f"{scheme.strip()} " if scheme else ""
@@ -90,7 +88,6 @@ class Auth:
         except AuthenticationError as error:
             if error.status == 403 or error.started or not error.sent:
                 raise
-            absorb(error)
         if self._held is held:  # Otherwise another call has seen the same 401 first.
             self._held = None
         note("retry", error_kind="authentication", status=401, reason="new_token")
@@ -100,12 +97,13 @@ class Auth:
             error.sent = True
             raise
 
+    @handles_credentials
     def _signed(self, request: Request, held: _Held) -> Request:
         value = self._prefix + held.token.value.removeprefix(self._prefix)
         return request.with_headers({self._header: value}, secret=True)
 
     async def _current(self) -> _Held:
-        held, now = self._held, monotonic()
+        held, now = self._held, clock.now()
         if held is None or now >= held.expires_at:
             return await self._refreshed()
         if now < held.renew_at or asyncio.get_running_loop() in self._refreshes:
@@ -113,23 +111,25 @@ class Auth:
         try:
             return await self._refreshed()
         except AuthenticationError:
-            if (now := monotonic()) >= held.expires_at:
+            if (now := clock.now()) >= held.expires_at:
                 raise
             held.renew_at = now + min(_REST_SECONDS, (held.expires_at - now) / 4)
             return held
 
     async def _refreshed(self) -> _Held:
-        loop, began = asyncio.get_running_loop(), monotonic()
+        loop, began = asyncio.get_running_loop(), clock.now()
         refresh = self._refreshes.get(loop)
         if refresh is None or refresh.task.done():
             refresh = self._refreshes[loop] = _Refresh(loop.create_task(self._fetch()))
         refresh.waiting += 1
         try:
-            await asyncio.wait([refresh.task], timeout=self._timeout)
+            with suppress(TimeoutError):
+                async with clock.timeout(self._timeout):
+                    await asyncio.wait([refresh.task])
         finally:
-            note("wait", reason="token", seconds=round(monotonic() - began, 3))
+            note("wait", reason="token", seconds=round(clock.now() - began, 3))
             refresh.waiting -= 1
-            overdue = self._timeout is not None and monotonic() - began >= self._timeout
+            overdue = self._timeout is not None and clock.now() - began > self._timeout - 1e-3
             if (overdue or not refresh.waiting) and self._refreshes.get(loop) is refresh:
                 del self._refreshes[loop]
                 refresh.task.cancel()
@@ -138,7 +138,7 @@ class Auth:
     def _result(self, task: asyncio.Task[_Held]) -> _Held:
         if not task.done() or task.cancelled():
             raise AuthenticationError(
-                "get_token did not give a token in time. Check the identity provider, or allow "
+                "get_token did not return a token in time. Check the identity provider, or allow "
                 "more with Auth(timeout=…).",
                 sent=False,
             )
@@ -151,35 +151,20 @@ class Auth:
             ) from cause
         return task.result()
 
+    @handles_credentials
     async def _fetch(self) -> _Held:
-        asked = monotonic()
+        asked = clock.now()
         if inspect.iscoroutinefunction(self._get_token):
             given: object = self._get_token()
         else:
-            given = await _in_a_thread(self._get_token)
+            # A daemon, or a provider that hangs would stop the process from exiting.
+            given = await Threads(1, daemon=True).run(self._get_token)
         if inspect.isawaitable(given):
             given = await given
         value, life = (given.value, given.expires_in) if isinstance(given, Token) else (given, None)
-        if not isinstance(value, str) or not (value := value.strip().lstrip("\ufeff")):
+        if not isinstance(value, str) or not (value := trim(value)):
             raise ConfigError("get_token must give a string that is not empty, or a Token of one.")
         life = math.inf if life in (None, math.inf) else seconds(life, "expires_in", zero=True)
         early = min(life * _EARLY_SHARE, _EARLY_SECONDS)
         self._held = _Held(Token(value, expires_in=life), asked + life - early, asked + life)
         return self._held
-
-
-async def _in_a_thread(function: Callable[[], object]) -> object:
-    # Not the loop's executor: a provider that hangs there would stop the process from exiting.
-    future: Future[object] = Future()
-
-    def run() -> None:
-        if future.set_running_or_notify_cancel():
-            try:
-                future.set_result(function())
-            except StopIteration:  # An asyncio future cannot carry one, and would never finish.
-                future.set_exception(RuntimeError("get_token raised StopIteration."))
-            except Exception as error:
-                future.set_exception(error)
-
-    threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
-    return await asyncio.wrap_future(future)

@@ -5,12 +5,11 @@ import threading
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
-from time import monotonic
 
 from svir import ConfigError, Error, ErrorKind, EventStream, Outcome, Request, Service
-from svir.layers.notes import note
-from svir.layers.outcomes import reporting, server_failed
-from svir.layers.settings import check_service
+from svir.layers._helpers import clock
+from svir.layers._helpers.settings import as_client
+from svir.layers.kit import call_with_end, note, server_failed
 
 _SKIP_SECONDS = 5.0
 
@@ -34,19 +33,18 @@ class Balance:
         listed = list(services) if isinstance(services, Iterable) else []
         if not listed:
             raise ConfigError("Balance needs a list of at least one service.")
-        for service in listed:
-            check_service(service, "Balance")
-        self._members = [_Member(service, index) for index, service in enumerate(listed)]
+        self._members = [
+            _Member(as_client(service, "Balance"), index) for index, service in enumerate(listed)
+        ]
         self._lock = threading.RLock()
 
     async def call(self, request: Request) -> EventStream:
         member = self._pick()
-        return await reporting(member.service.call(request), partial(self._ended, member))
+        return await call_with_end(member.service, request, partial(self._ended, member))
 
     def _pick(self) -> _Member:
         with self._lock:
-            now = monotonic()
-            usable = [member for member in self._members if member.skipped_until <= now]
+            usable = [member for member in self._members if member.skipped_until <= clock.now()]
             usable = usable or [min(self._members, key=lambda member: member.skipped_until)]
             member = min(random.sample(usable, min(2, len(usable))), key=lambda each: each.open)
             member.open += 1
@@ -58,7 +56,7 @@ class Balance:
         if outcome.completion is not None:
             member.skipped_until = 0.0
         elif isinstance(error := outcome.error, Error) and _is_unavailable(error):
-            member.skipped_until = monotonic() + _SKIP_SECONDS
+            member.skipped_until = clock.now() + _SKIP_SECONDS
             note("skip", service=member.index, error_kind=error.kind.value, seconds=_SKIP_SECONDS)
 
     def __repr__(self) -> str:

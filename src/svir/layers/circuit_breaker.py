@@ -2,14 +2,12 @@
 
 import threading
 from functools import partial
-from time import monotonic
 from typing import Literal
 
 from svir import EventStream, Outcome, RejectedError, Request, Service, layer
-from svir.layers.forks import forget_calls_after_a_fork
-from svir.layers.notes import note
-from svir.layers.outcomes import reporting, server_failed
-from svir.layers.settings import Duration, seconds, whole_number
+from svir.layers._helpers import clock
+from svir.layers._helpers.settings import Duration, seconds, whole_number
+from svir.layers.kit import call_with_end, note, server_failed
 
 _State = Literal["closed", "open", "half_open"]
 
@@ -29,10 +27,6 @@ class CircuitBreaker:
         self._epoch = 0
         self._failures = 0
         self._changed_at = 0.0
-        self._forget_calls()
-        forget_calls_after_a_fork(self)
-
-    def _forget_calls(self) -> None:
         self._lock = threading.RLock()
         self._probing = False
 
@@ -41,11 +35,11 @@ class CircuitBreaker:
 
     async def _call(self, request: Request, inner: Service) -> EventStream:
         epoch = self._admit()
-        return await reporting(inner.call(request), partial(self._ended, epoch))
+        return await call_with_end(inner, request, partial(self._ended, epoch))
 
     def _admit(self) -> int:
         with self._lock:
-            left = self._changed_at + self._cooldown - monotonic()
+            left = self._changed_at + self._cooldown - clock.now()
             if self._state == "open" and left <= 0:
                 self._become("half_open")
             if self._state == "open" or self._probing:
@@ -72,7 +66,7 @@ class CircuitBreaker:
                     self._become("open")
 
     def _become(self, state: _State) -> None:
-        self._state, self._changed_at = state, monotonic()
+        self._state, self._changed_at = state, clock.now()
         self._epoch += 1
         note("circuit", state=state)
 

@@ -3,20 +3,18 @@
 import threading
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from time import monotonic
 
 from svir import EventStream, RejectedError, Request, Service, layer
-from svir.layers.forks import forget_calls_after_a_fork
-from svir.layers.line import Line, Waiter
-from svir.layers.notes import note
-from svir.layers.outcomes import reporting
-from svir.layers.settings import check_functions, whole_number
+from svir.layers._helpers import PerProcess, clock
+from svir.layers._helpers.settings import check_functions, whole_number
+from svir.layers._helpers.wait_queue import Waiter, WaitQueue
+from svir.layers.kit import call_with_end, note
 
 
 @dataclass(slots=True)
 class _Slots:
     taken: int = 0
-    line: Line = field(default_factory=Line)
+    queue: WaitQueue = field(default_factory=WaitQueue)
 
 
 class ConcurrencyLimit:
@@ -37,14 +35,10 @@ class ConcurrencyLimit:
     ) -> None:
         check_functions(key=key)
         self._limit = whole_number(limit, "limit")
-        self._queue = None if queue is None else whole_number(queue, "queue", zero=True)
+        self._max_waiting = None if queue is None else whole_number(queue, "queue", zero=True)
         self._key = key
-        self._forget_calls()
-        forget_calls_after_a_fork(self)
-
-    def _forget_calls(self) -> None:
-        self._lock = threading.RLock()
-        self._slots: dict[Hashable, _Slots] = {}
+        self._lock = PerProcess(threading.RLock)
+        self._slots: PerProcess[dict[Hashable, _Slots]] = PerProcess(dict)
 
     def wrap(self, inner: Service) -> Service:
         return layer(self._call).wrap(inner)
@@ -53,46 +47,48 @@ class ConcurrencyLimit:
         key = self._key(request) if self._key else None
         if waiter := self._take_or_join(key):
             await self._wait(key, waiter)
-        return await reporting(inner.call(request), lambda outcome: self._release(key))
+        return await call_with_end(inner, request, lambda outcome: self._release(key))
 
     def _take_or_join(self, key: Hashable) -> Waiter | None:
-        with self._lock:
-            slots = self._slots.get(key) or self._slots.setdefault(key, _Slots())
+        with self._lock.get():
+            table = self._slots.get()
+            slots = table.get(key) or table.setdefault(key, _Slots())
             if slots.taken < self._limit:
                 slots.taken += 1
                 return None
-            if self._queue is None or len(slots.line) < self._queue:
-                return slots.line.join()
+            if self._max_waiting is None or len(slots.queue) < self._max_waiting:
+                return slots.queue.join()
         raise RejectedError(
-            f"All {self._limit} slots are taken and {self._queue} calls wait. Try again later.",
+            f"All {self._limit} slots are taken and {self._max_waiting} calls wait. Try later.",
             reason="queue_full",
         )
 
     async def _wait(self, key: Hashable, waiter: Waiter) -> None:
-        began = monotonic()
+        began = clock.now()
         try:
             try:
                 await waiter.sleep()
             finally:
-                note("wait", reason="concurrency", seconds=round(monotonic() - began, 3))
+                note("wait", reason="concurrency", seconds=round(clock.now() - began, 3))
         except BaseException:
-            with self._lock:
-                if not self._slots[key].line.leave(waiter):  # It was handed a slot just now.
+            with self._lock.get():
+                if not self._slots.get()[key].queue.leave(waiter):  # It was handed a slot just now.
                     self._release(key)
             raise
 
     def _release(self, key: Hashable) -> None:
-        with self._lock:
-            slots = self._slots[key]
-            if waiter := slots.line.first:  # Handed on, so that a newcomer cannot take it first.
-                slots.line.leave(waiter)
+        with self._lock.get():
+            table = self._slots.get()
+            slots = table[key]
+            if waiter := slots.queue.first:  # Handed on, so that a newcomer cannot take it first.
+                slots.queue.leave(waiter)
                 waiter.wake()
             elif slots.taken > 1:
                 slots.taken -= 1
-            elif len(self._slots) > 1:
-                del self._slots[key]
+            elif len(table) > 1:
+                del table[key]
             else:
-                self._slots.clear()  # Unlike `del`, this gives the table's memory back.
+                table.clear()  # Unlike `del`, this frees the table's memory.
 
     def __repr__(self) -> str:
         return f"ConcurrencyLimit({self._limit})"

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from svir import ConfigError, Error, ErrorKind, EventStream, RejectedError, Request, Service, layer
-from svir.layers.notes import note
-from svir.layers.outcomes import absorb, cause_of
-from svir.layers.settings import check_functions, check_service
+from svir.layers._helpers.error_fields import cause_of
+from svir.layers._helpers.settings import as_client, check_functions
+from svir.layers.kit import note
 
 _TRACE_HEADERS = ("traceparent", "tracestate")
 
@@ -31,9 +31,8 @@ class Fallback:
         adapt: Callable[[Request], Request] | None = None,
         when: Callable[[Error], bool] | None = None,
     ) -> None:
-        check_service(service, "Fallback")
         check_functions(adapt=adapt, when=when)
-        self._service = service
+        self._service = as_client(service, "Fallback")
         self._model = None if model is None else Request(model).model
         self._adapt = adapt
         self._when = when or _another_server_may_do
@@ -47,7 +46,6 @@ class Fallback:
         except Error as first:
             if first.started or not self._when(first):
                 raise
-            absorb(first)
             request = self._adapted(request)
             note("fallback", **cause_of(first), to_model=request.model)
             try:

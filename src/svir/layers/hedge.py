@@ -3,11 +3,9 @@
 import asyncio
 
 from svir import Error, EventStream, Request, Service, layer
-from svir.layers.attempt import Attempt
-from svir.layers.budget import RetryBudget, checked_budget
-from svir.layers.notes import note
-from svir.layers.outcomes import absorb
-from svir.layers.settings import Duration, seconds
+from svir.layers._helpers.settings import Duration, seconds
+from svir.layers.kit import Attempt, note
+from svir.layers.retry_budget import RetryBudget, checked_budget
 
 
 class Hedge:
@@ -29,18 +27,15 @@ class Hedge:
             self._budget.deposit()
         racing = [Attempt(inner, request)]
         try:
-            if not await racing[0].ends_within(self._after) and self._may_hedge():
-                racing.append(Attempt(inner, request))
+            if await racing[0].ends_within(self._after) or not self._may_hedge():
+                return await racing[0].result()
+            racing.append(Attempt(inner, request))
             stream = await _first_to_start(racing)
         except BaseException:
-            for attempt in racing:
-                attempt.give_up()
-            for attempt in racing:
-                await attempt.abandon()
+            await asyncio.gather(*(attempt.abandon() for attempt in racing))
             raise
         if racing:  # The answer does not wait for the loser's cleanup, but its end does.
-            racing[0].give_up()
-            cleanup = asyncio.create_task(racing.pop().abandon())
+            cleanup = asyncio.create_task(racing[0].abandon())
             stream.on_end(lambda outcome: cleanup)
         return stream
 
@@ -56,17 +51,16 @@ class Hedge:
 
 
 async def _first_to_start(racing: list[Attempt]) -> EventStream:
-    """Takes each attempt that has finished out of the list."""
+    """Takes each attempt that has ended out of the list."""
+    waits = {asyncio.create_task(attempt.ends_within(None)): attempt for attempt in racing}
     sent = False
     while True:
-        if not any(each.task.done() for each in racing):
-            await asyncio.wait([each.task for each in racing], return_when=asyncio.FIRST_COMPLETED)
-        attempt = next(each for each in racing if each.task.done())
+        await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+        attempt = waits.pop(next(wait for wait in waits if wait.done()))
         racing.remove(attempt)
         try:
-            return attempt.result()
+            return await attempt.result()
         except Error as error:
             sent = error.sent = error.sent or sent
             if error.started or not racing:
                 raise
-            absorb(error)

@@ -4,16 +4,15 @@ import asyncio
 import inspect
 import random
 from collections.abc import Callable
+from typing import cast
 
 import tenacity
 
 from svir import ConfigError, Error, EventStream, Request, Service, layer
-from svir.layers.budget import RetryBudget, checked_budget
-from svir.layers.notes import note
-from svir.layers.outcomes import absorb, cause_of
-from svir.layers.settings import Duration, check_functions, seconds, whole_number
-
-_RETRIER = tenacity.AsyncRetrying()
+from svir.layers._helpers.error_fields import cause_of
+from svir.layers._helpers.settings import Duration, check_functions, seconds, whole_number
+from svir.layers.kit import note
+from svir.layers.retry_budget import RetryBudget, checked_budget
 
 
 class Retry:
@@ -44,7 +43,6 @@ class Retry:
         if on_retry is not None and not callable(on_retry):
             raise ConfigError(f"on_retry must be a function, not {type(on_retry).__name__}.")
         self._retries = whole_number(retries, "retries", zero=True)
-        self._stop = tenacity.stop_after_attempt(self._retries + 1)
         self._max_wait = seconds(max_wait, "max_wait", zero=True)
         self._backoff = tenacity.wait_exponential(
             multiplier=seconds(backoff, "backoff", zero=True), max=self._max_wait
@@ -59,42 +57,52 @@ class Retry:
     async def _call(self, request: Request, inner: Service) -> EventStream:
         if self._budget is not None:
             self._budget.deposit()
-        # tenacity's own loop keeps each error in a reference cycle, and with it the frames of any
-        # layer that catches the error, so that a stream which they hold could not be dropped.
-        state = tenacity.RetryCallState(_RETRIER, None, (), {})
+        # One for each call, since tenacity keeps its state by thread and not by task.
+        retrying = tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_exception(self._is_retryable),
+            stop=self._stop,
+            wait=self._wait,
+            before_sleep=self._announce,
+            sleep=asyncio.sleep,
+            reraise=True,
+        )
         sent = False
-        while True:
-            try:
-                return await inner.call(request)
-            except Error as error:
-                sent = error.sent = error.sent or sent
-                if not self._may_retry(error, state):
+        async for attempt in retrying:
+            with attempt:
+                try:
+                    return await inner.call(request)
+                except Error as error:
+                    sent = error.sent = error.sent or sent
                     raise
-                wait = self._wait(error, state)
-                await self._announce(error, state.attempt_number, wait)
-                absorb(error)
-            await asyncio.sleep(wait)
-            state.prepare_for_next_attempt()
+        raise AssertionError("tenacity ends by raising the last error.")
 
-    def _may_retry(self, error: Error, state: tenacity.RetryCallState) -> bool:
-        if error.started or self._stop(state) or not self._when(error):
+    def _is_retryable(self, error: BaseException) -> bool:
+        if not isinstance(error, Error) or error.started:
             return False
-        if (error.retry_after or 0) > self._max_wait:
-            return False
+        return self._when(error) and (error.retry_after or 0) <= self._max_wait
+
+    def _stop(self, state: tenacity.RetryCallState) -> bool:
+        if state.attempt_number > self._retries:
+            return True
         if self._budget is not None and not self._budget.withdraw():
             note("budget_spent", wanted="retry")
-            return False
-        return True
+            return True
+        return False
 
-    def _wait(self, error: Error, state: tenacity.RetryCallState) -> float:
-        if error.retry_after is not None:
-            return min(error.retry_after * random.uniform(1, 1.1), self._max_wait)
+    def _wait(self, state: tenacity.RetryCallState) -> float:
+        if (asked := _error_of(state).retry_after) is not None:
+            return min(asked * random.uniform(1, 1.1), self._max_wait)
         return self._backoff(state) * random.uniform(0.5, 1)
 
-    async def _announce(self, error: Error, attempt: int, wait: float) -> None:
+    async def _announce(self, state: tenacity.RetryCallState) -> None:
+        error, attempt, wait = _error_of(state), state.attempt_number, state.upcoming_sleep
         note("retry", attempt=attempt, **cause_of(error), seconds=round(wait, 3))
         if self._on_retry and inspect.isawaitable(pending := self._on_retry(error, attempt, wait)):
             await pending
 
     def __repr__(self) -> str:
         return f"Retry({self._retries})"
+
+
+def _error_of(state: tenacity.RetryCallState) -> Error:
+    return cast(Error, state.outcome and state.outcome.exception())

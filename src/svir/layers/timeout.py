@@ -1,13 +1,10 @@
 """Deadlines that keep-alives cannot defeat, because they count events and not bytes."""
 
-import asyncio
-from time import monotonic
 from typing import Literal
 
 from svir import (
     Event,
     EventStream,
-    Outcome,
     Progress,
     Request,
     Route,
@@ -16,15 +13,16 @@ from svir import (
     current_route,
     layer,
 )
-from svir.layers.attempt import Attempt
-from svir.layers.settings import Duration, optional_seconds
+from svir.layers._helpers import clock
+from svir.layers._helpers.settings import Duration, optional_seconds
+from svir.layers.kit import Attempt
 
 _Deadline = Literal["first_token", "silence", "total"]
 
 _MISSED = {
     "first_token": "The answer did not begin within",
     "silence": "The model was silent for",
-    "total": "The answer was not whole within",
+    "total": "The answer was not complete within",
 }
 
 
@@ -53,18 +51,13 @@ class Timeout:
         return layer(self._call).wrap(inner)
 
     async def _call(self, request: Request, inner: Service) -> EventStream:
-        began = monotonic()
+        began = clock.now()
         deadline, limit = self._first_deadline()
-        attempt = Attempt(inner, request)
-        try:
-            in_time = await attempt.ends_within(limit)
-        except asyncio.CancelledError:
-            await attempt.abandon()
-            raise
-        if not in_time:
-            await attempt.abandon()
-            raise _missed(deadline, limit, current_route())
-        stream = attempt.result()
+        route = current_route()
+        sent_before = route.sent if route else 0
+        stream = await Attempt.within(limit, inner, request)
+        if stream is None:
+            raise _missed(deadline, limit, route, sent=route is None or route.sent > sent_before)
         if self._silence or self._total:
             _Watch(stream, began, self._silence, self._total)
         return stream
@@ -81,7 +74,7 @@ class Timeout:
 
 
 class _Watch:
-    """One timer for a whole stream. Events do not touch it: it looks, and sets itself again."""
+    """One deadline for a whole stream, which its events do not touch."""
 
     def __init__(
         self, stream: EventStream, began: float, silence: float | None, total: float | None
@@ -89,10 +82,10 @@ class _Watch:
         self._abort, self._waited = stream.abort, stream.waited
         self._began, self._silence, self._total = began, silence, total
         self._working_unseen = False
-        self._timer = asyncio.get_running_loop().call_later(self._next()[0], self._look)
+        deadline = clock.Deadline(lambda: self._next()[0], self._expire)
         if silence:
             stream.on_event(self._saw)
-        stream.on_end(self._stop)
+        stream.on_end(lambda outcome: deadline.cancel())
 
     def _saw(self, event: Event) -> None:
         self._working_unseen = type(event) is Progress
@@ -101,25 +94,20 @@ class _Watch:
         """The seconds left until the nearest deadline, its name and its length."""
         coming: list[tuple[float, _Deadline, float]] = []
         if self._total:
-            coming.append((self._began + self._total - monotonic(), "total", self._total))
+            coming.append((self._began + self._total - clock.now(), "total", self._total))
         if self._silence:
             waited = 0.0 if self._working_unseen else self._waited()
             coming.append((self._silence - waited, "silence", self._silence))
         return min(coming)
 
-    def _look(self) -> None:
-        left, deadline, limit = self._next()
-        if left > 0:
-            self._timer = asyncio.get_running_loop().call_later(left, self._look)
-        else:
-            self._abort(_missed(deadline, limit))
-
-    def _stop(self, outcome: Outcome) -> None:
-        self._timer.cancel()
+    def _expire(self) -> None:
+        _, deadline, limit = self._next()
+        self._abort(_missed(deadline, limit, None, sent=True))
 
 
-def _missed(deadline: _Deadline, limit: float | None, route: Route | None = None) -> TimedOutError:
-    sent = route is None or route.attempts > 0
+def _missed(
+    deadline: _Deadline, limit: float | None, route: Route | None, *, sent: bool
+) -> TimedOutError:
     what = _MISSED[deadline] if sent else "The request was still waiting in a layer, unsent, after"
     return TimedOutError(
         f"{what} {limit:g} s. Try again, or allow more with Timeout({deadline}=…).",

@@ -9,6 +9,7 @@ from functools import partial
 from time import monotonic
 from typing import Any, NoReturn
 
+import svir
 from svir import (
     BadRequestError,
     Completion,
@@ -25,8 +26,8 @@ from svir import (
     Text,
     Usage,
 )
+from svir.testing.fake_service import FakeService
 from svir.testing.script import Script
-from svir.testing.service import FakeService
 
 _PATIENCE_SECONDS = 1.0
 _SLOWEST_CALL_SECONDS = 5.0
@@ -48,7 +49,7 @@ async def check_layer(make_layer: Callable[[], Layer], *, request: Request | Non
     sees it.
 
     Args:
-        make_layer: Gives a fresh layer each time. Give it one slot, so that a leak shows, and
+        make_layer: Returns a fresh layer each time. Give it one slot, so that a leak shows, and
             let any other limit allow four calls in a row.
         request: What to send, for a layer that needs a tenant or a certain model.
     """
@@ -90,7 +91,7 @@ async def check_layer(make_layer: Callable[[], Layer], *, request: Request | Non
 class _Trial:
     def __init__(self, layer: Layer, request: Request, when: str, script: Callable[[], Script]):
         self._request, self._when, self._script = request, when, script
-        self._service = layer.wrap(self)
+        self._service = svir.layer(_handed_over).wrap(layer.wrap(self))
         self._tasks_before = asyncio.all_tasks()
         self._open: dict[object, Callable[[BaseException], None]] = {}
         self._reached = False
@@ -143,7 +144,7 @@ class _Trial:
             if task.done():
                 task.exception()
             self.fail("swallows a cancellation", "let CancelledError through, after any cleanup")
-        del task  # Its error's traceback would keep a dropped stream alive.
+        del task  # Its error's traceback holds the caller's handle.
         await self._check_nothing_is_left()
         return True
 
@@ -193,7 +194,7 @@ class _Trial:
         if not await self._wait_until(lambda: not self._open):
             self.fail(
                 "leaves an inner stream open",
-                "close each stream that you do not return, and keep none in a callback or a field",
+                "close each stream that you do not return",
             )
         if not await self._wait_until(lambda: not self._new_tasks()):
             self.fail("leaves a task running", f"end {self._new_tasks().pop().get_coro()!r}")
@@ -234,6 +235,11 @@ async def _trial(
         if collecting:
             gc.enable()
         await trial.clean_up()
+
+
+async def _handed_over(request: Request, inner: Service) -> EventStream:
+    """A client would also close the streams that the layer forgets, and so hide that it does."""
+    return await inner.call(request)
 
 
 def _answer() -> Script:

@@ -13,7 +13,7 @@ from svir.testing.dialects import Dialect, dialect_for
 from svir.testing.script import Script, Step, steps_of
 
 _CUTS = (ErrorKind.TRANSPORT, ErrorKind.TRUNCATED_STREAM)
-_COMPLAINTS = {
+_STATUSES = {
     ErrorKind.TIMEOUT: (504, None),
     ErrorKind.RATE_LIMITED: (429, None),
     ErrorKind.AUTHENTICATION: (401, None),
@@ -160,7 +160,7 @@ class FakeServer:
                 closing = dialect.framed(dialect.closing(step.completion))
                 return await connection.end(closing + dialect.last_line)
             elif isinstance(step, Error) and step.kind not in _CUTS:
-                return await connection.end(dialect.framed([_complaint(step)[1]]))
+                return await connection.end(dialect.framed([_status_and_body(step)[1]]))
             elif isinstance(step, Exception):
                 return connection.transport.close()
             else:
@@ -181,14 +181,14 @@ def _as_reply(script: ServerScript) -> Reply:
     if isinstance(script, int):
         return Reply(status=script)
     if isinstance(script, Error) and script.kind not in _CUTS:
-        status, body = _complaint(script)
+        status, body = _status_and_body(script)
         headers = {} if script.retry_after is None else {"retry-after": str(script.retry_after)}
         return Reply(json.dumps(body).encode(), status=status, headers=headers)
     return Reply(*script) if isinstance(script, list | tuple) else Reply(cast(Step, script))
 
 
-def _complaint(error: Error) -> tuple[int, dict[str, Any]]:
-    status, code = _COMPLAINTS.get(error.kind, (500, None))
+def _status_and_body(error: Error) -> tuple[int, dict[str, Any]]:
+    status, code = _STATUSES.get(error.kind, (500, None))
     status = error.status or status
     message = error.server_message or str(error)
     body = {"message": message, "code": error.code or code, "status": status}

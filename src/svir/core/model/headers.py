@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, SupportsIndex
 
 from svir.core.errors import ConfigError
 
@@ -19,6 +19,9 @@ class Secret(str):
 
     def __repr__(self) -> str:
         return "'[redacted]'"
+
+    def __getitem__(self, index: SupportsIndex | slice) -> "Secret":
+        return Secret(super().__getitem__(index))  # Loggers shorten a long string, then show it.
 
     def __reduce__(self) -> tuple[Any, ...]:
         raise TypeError("A credential cannot be pickled.")

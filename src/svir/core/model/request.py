@@ -1,8 +1,7 @@
 """A request, which is also the conversation."""
 
 import dataclasses
-import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from types import MappingProxyType
 from typing import Any, Literal, Self
@@ -22,15 +21,17 @@ from svir.core.model.values import (
     expect,
     expect_positive,
     frozen_object,
+    number,
     tuple_of,
 )
+from svir.core.tracebacks import handles_credentials
 
 _VERSION = 1
 
 
 @dataclass(frozen=True, slots=True)
 class Request(Stored):
-    """All that a model is asked. It is immutable: each method gives a new request.
+    """All that a model is asked. It is immutable: each method returns a new request.
 
     Attributes:
         model: The model's name on the server.
@@ -66,6 +67,8 @@ class Request(Stored):
     messages: Sequence[Message] = ()
     headers: Mapping[str, str] = field(default_factory=Headers, compare=False, repr=False)
     context: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    # The call that this request belongs to, which a client sets and derived requests keep.
+    _call: Callable[[], object] | None = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.model, str) or not self.model.strip():
@@ -108,7 +111,7 @@ class Request(Stored):
         return self.message(Message.assistant(answer))
 
     def tool_results(self, results: Iterable[ToolResult]) -> Self:
-        """Add the results of the last turn's calls, as `Tools.run` gives them."""
+        """Add the results of the last turn's calls, as `Tools.run` returns them."""
         parts = tuple_of(ToolResult, results, "results")
         return self.message(Message(role="tool", parts=parts)) if parts else self
 
@@ -117,6 +120,7 @@ class Request(Stored):
         expect(Message, message, "message")
         return self._with_checked(messages=(*self.messages, message))
 
+    @handles_credentials
     def with_headers(self, headers: Mapping[str, str], /, *, secret: bool = False) -> Self:
         """Add HTTP headers, replacing any of the same name.
 
@@ -125,6 +129,7 @@ class Request(Stored):
         assert isinstance(self.headers, Headers)
         return self._with_checked(headers=self.headers.merged(headers, secret=secret))
 
+    @handles_credentials
     def replace(self, **fields: Any) -> Self:
         """A copy with these fields changed."""
         return dataclasses.replace(self, **fields)
@@ -132,7 +137,8 @@ class Request(Stored):
     def _with_checked(self, **fields: object) -> Self:
         # Checking a long history again for each new turn would be quadratic.
         copy = object.__new__(type(self))
-        assign(copy, **{name: getattr(self, name) for name in _FIELDS} | fields)
+        for name in _FIELDS:
+            object.__setattr__(copy, name, fields[name] if name in fields else getattr(self, name))
         return copy
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -169,15 +175,14 @@ class Request(Stored):
         return cls(**fields)
 
 
+Request.__init__ = handles_credentials(Request.__init__)  # type: ignore[method-assign]
 _FIELDS = tuple(each.name for each in dataclasses.fields(Request))
 
 
 def _sampling(value: float | None, name: str) -> float | None:
     if value is None:
         return None
-    number = isinstance(value, int | float) and not isinstance(value, bool)
-    if not number or not 0 <= value <= sys.float_info.max:
-        raise ConfigError(f"{name} must be a number, zero or more, not {value!r:.40}.")
+    number(value, name, zero=True)
     return abs(float(value))  # 1 and 1.0, or 0.0 and -0.0, must be stored as the same text.
 
 

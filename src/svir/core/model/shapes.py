@@ -30,6 +30,10 @@ from svir.core.model.values import Json
 T = TypeVar("T")
 
 _DEFS = "#/$defs/"
+_REASON_CHARACTERS = 300
+
+# By a JSON value's id and a type: the value, which keeps its id taken, the result, and any error.
+_Seen = dict[tuple[int, Any], tuple[Any, Any, str | None]]
 
 
 def json_schema(kind: Any) -> Json:
@@ -48,7 +52,7 @@ def json_schema(kind: Any) -> Json:
 
 def parse_json(text: str, kind: type[T], what: str) -> T:
     try:
-        return cast(T, _convert(msgspec.json.decode(text), kind))
+        return cast(T, _convert(msgspec.json.decode(text), kind, {}))
     except (ValueError, msgspec.MsgspecError, RecursionError) as error:
         name = getattr(kind, "__name__", kind)
         raise InvalidDataError(f"{what} cannot be read as {name}: {error}") from error
@@ -98,41 +102,58 @@ def _library_schema(kind: Any, suffix: str) -> tuple[Json, Json]:
     return schema, {name + suffix: node for name, node in defs.items()}
 
 
-def _convert(value: Any, kind: Any) -> Any:
+def _convert(value: Any, kind: Any, seen: _Seen) -> Any:
+    """Each member of a union converts the same children again, which would double with depth."""
+    if not isinstance(value, dict | list) or _is_pydantic(kind) or _msgspec_knows(kind):
+        return _convert_once(value, kind, seen)
+    key = id(value), kind
+    if key not in seen:
+        try:
+            seen[key] = value, _convert_once(value, kind, seen), None
+        except (ValueError, msgspec.ValidationError) as error:
+            seen[key] = value, None, str(error)
+    _, converted, reason = seen[key]
+    if reason is not None:
+        raise ValueError(reason)
+    return converted
+
+
+def _convert_once(value: Any, kind: Any, seen: _Seen) -> Any:
     if _is_pydantic(kind):
         return _adapter(kind).validate_json(msgspec.json.encode(value))
     if _msgspec_knows(kind):
         return msgspec.convert(value, kind, str_keys=True)
     origin, arguments = get_origin(kind), get_args(kind)
     if origin is Annotated:
-        return _convert(value, arguments[0])
+        return _convert(value, arguments[0], seen)
     if origin in (Union, types.UnionType):
-        return _convert_union(value, arguments)
+        return _convert_union(value, arguments, seen)
     if origin in (list, Sequence):
-        return [_convert(item, arguments[0]) for item in msgspec.convert(value, list)]
+        return [_convert(item, arguments[0], seen) for item in msgspec.convert(value, list)]
     members = msgspec.convert(value, dict)
     if origin in (dict, Mapping):
-        return {key: _convert(item, arguments[1]) for key, item in members.items()}
+        return {key: _convert(item, arguments[1], seen) for key, item in members.items()}
     hints, required = _fields(kind)
     if missing := [name for name in required if name not in members]:
         raise ValueError(f"{kind.__name__} is missing the required field `{missing[0]}`")
-    return kind(**{name: _convert(members[name], hints[name]) for name in hints if name in members})
+    given = [name for name in hints if name in members]
+    return kind(**{name: _convert(members[name], hints[name], seen) for name in given})
 
 
-def _convert_union(value: Any, members: tuple[Any, ...]) -> Any:
+def _convert_union(value: Any, members: tuple[Any, ...], seen: _Seen) -> Any:
     def unknown_keys(member: Any) -> int:
         if not isinstance(value, dict) or not _is_record(member):
             return 0
         return len(value.keys() - _fields(member)[0])
 
     # A record ignores keys that it lacks, so the first that fits may not be the one that was meant.
-    complaints = []
+    reasons = []
     for member in sorted(members, key=unknown_keys):
         try:
-            return _convert(value, member)
+            return _convert(value, member, seen)
         except (ValueError, msgspec.ValidationError) as error:
-            complaints.append(str(error))
-    raise ValueError(f"no member of the union fits ({'; '.join(complaints)})")
+            reasons.append(str(error)[-_REASON_CHARACTERS:])
+    raise ValueError(f"no member of the union fits ({'; '.join(dict.fromkeys(reasons))})")
 
 
 def _is_record(kind: Any) -> bool:
@@ -141,6 +162,7 @@ def _is_record(kind: Any) -> bool:
     )
 
 
+@functools.lru_cache(maxsize=256)
 def _fields(kind: Any) -> tuple[Json, list[str]]:
     """The types of a dataclass's or a TypedDict's fields, and the names of those it requires."""
     if not _is_record(kind):

@@ -3,8 +3,8 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Self
 
 from svir.core.errors import ConfigError
+from svir.core.model.functions import FunctionSignature
 from svir.core.model.schema import strict_schema
-from svir.core.model.signature import Signature
 from svir.core.model.stored import Stored
 from svir.core.model.values import assign, expect, frozen_object
 
@@ -41,7 +41,7 @@ class Tool(Stored):
         Arguments are described by a Google, NumPy or Sphinx docstring. Those that a
         `functools.partial` has bound are hidden from the model.
         """
-        signature = Signature(function)
+        signature = FunctionSignature(function)
         schema = signature.schema()
         return cls(
             signature.name,

@@ -1,4 +1,4 @@
-"""A reply's body: decompressed in bounded pieces, and let go so that its connection is reused."""
+"""A reply's body: decompressed in bounded pieces, and drained so that its connection is reused."""
 
 import asyncio
 import zlib
@@ -6,14 +6,15 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 
 from svir.core.errors import ProtocolError, TruncatedStreamError, UnsupportedError
-from svir.core.transport.engine import Reply
+from svir.core.runtime.clock import timeout
+from svir.core.transport.engines.interface import RawResponse
 
 _PIECE_BYTES = 64 * 1024
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 _GRACE_SECONDS = 0.05
 
 
-def decoded(reply: Reply) -> AsyncIterator[bytes]:
+def decoded(reply: RawResponse) -> AsyncIterator[bytes]:
     encoding = reply.headers.get("content-encoding", "").strip().lower()
     if encoding in ("gzip", "x-gzip", "deflate"):
         return _Inflated(reply.body)
@@ -55,7 +56,7 @@ class _Inflated(AsyncIterator[bytes]):
         raise TruncatedStreamError("The compressed response was cut short. Send the request again.")
 
 
-async def read_up_to(reply: Reply, limit: int, into: bytearray) -> None:
+async def read_up_to(reply: RawResponse, limit: int, into: bytearray) -> None:
     async for chunk in decoded(reply):
         into += chunk
         if len(into) > limit:
@@ -63,17 +64,17 @@ async def read_up_to(reply: Reply, limit: int, into: bytearray) -> None:
     reply.read_to_the_end = True
 
 
-async def read_complaint(reply: Reply, limit: int, seconds: float) -> bytes:
+async def read_error_body(reply: RawResponse, limit: int, seconds: float) -> bytes:
     """As much of an error's body as comes in time. The status says enough without it."""
     body = bytearray()
     with suppress(Exception):
-        async with asyncio.timeout(seconds):
+        async with timeout(seconds):
             await read_up_to(reply, limit, body)
     return bytes(body)
 
 
-async def let_go(reply: Reply) -> None:
-    """After a whole answer, wait briefly for the body's end. Nothing here can fail the answer."""
+async def drain(reply: RawResponse) -> None:
+    """After a complete answer, wait briefly for the body's end. Nothing here can fail it."""
     with suppress(Exception):
         async with asyncio.timeout(_GRACE_SECONDS):
             async for _ in reply.body:

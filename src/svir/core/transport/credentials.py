@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 from svir.core.errors import ConfigError, Error
 from svir.core.model.headers import KEY_HEADERS, Headers, Secret
+from svir.core.tracebacks import linked_errors
 from svir.core.transport.endpoint import Endpoint
 
 _KEPT_CHARACTERS = 4096
@@ -57,12 +58,9 @@ class Credentials:
         error.server_message = error.server_message and clean(error.server_message)
         error.code = error.code and clean(error.code)
         error.request_id = error.request_id and clean(error.request_id)
-        cause, seen = error.__cause__, set()
-        while cause is not None and id(cause) not in seen:  # A traceback prints each of these.
-            seen.add(id(cause))
-            if pattern.search(str(cause)):
-                error.__cause__ = None
-            cause = cause.__cause__ or cause.__context__
+        causes = list(linked_errors(error))[1:]  # A traceback prints each of these.
+        if any(pattern.search(f"{cause} {cause!r}") for cause in causes):
+            error.__cause__ = error.__context__ = None
 
     def _plain_http(self) -> ConfigError:
         return ConfigError(

@@ -1,25 +1,34 @@
 """The settings of a connection to a server, checked when the client is made."""
 
-import math
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from datetime import timedelta
 from functools import partial
-from typing import TYPE_CHECKING, Literal, TypedDict, get_args
+from typing import TYPE_CHECKING, Literal, Protocol, TypedDict, get_args
 
 from svir.core.errors import ConfigError
 from svir.core.model.headers import KEY_HEADERS, Headers, trim
 from svir.core.model.limits import Limits
-from svir.core.model.values import expect
+from svir.core.model.values import Duration, expect, optional_seconds
 from svir.core.transport.credentials import Credentials
 from svir.core.transport.endpoint import Endpoint
-from svir.core.transport.engine import Engine
+from svir.core.transport.engines.interface import Engine
 from svir.core.wire.api import Api
 from svir.core.wire.think import ThinkMode
 
 if TYPE_CHECKING:
-    import httpx
+
+    class HttpClient(Protocol):
+        """An `AsyncClient` of httpx or of httpx2, which may not be installed."""
+
+        @property
+        def build_request(self) -> Callable[..., object]: ...
+        async def aclose(self) -> None: ...
+
+    class HttpAuth(Protocol):
+        @property
+        def async_auth_flow(self) -> Callable[..., object]: ...
+
 
 EngineName = Literal["httpx", "aiohttp"]
 
@@ -37,10 +46,10 @@ class Options(TypedDict, total=False):
     provider: str | None
     think: ThinkMode
     limits: Limits
-    idle_timeout: float | timedelta | None
+    idle_timeout: Duration | None
     allow_http: bool
-    http: "httpx.AsyncClient | None"
-    http_auth: "httpx.Auth | None"
+    http: "HttpClient | None"
+    http_auth: "HttpAuth | None"
     engine: EngineName
 
 
@@ -54,7 +63,7 @@ class Settings:
     idle_timeout: float | None
 
 
-def settle(api: Api, url: str | None, options: Options) -> Settings:
+def resolve_options(api: Api, url: str | None, options: Options) -> Settings:
     if unknown := options.keys() - Options.__annotations__:
         raise TypeError(f"The client takes no argument named {min(unknown)!r}")
     for name in ("api_key", "provider"):
@@ -87,7 +96,7 @@ def settle(api: Api, url: str | None, options: Options) -> Settings:
         make_engine=_engine(endpoint, options),
         think=think,
         limits=limits,
-        idle_timeout=_idle_timeout(options.get("idle_timeout", 300)),
+        idle_timeout=optional_seconds(options.get("idle_timeout", 300), "idle_timeout"),
     )
 
 
@@ -111,31 +120,19 @@ def _signs_requests(options: Options) -> bool:
     return not KEY_HEADERS.isdisjoint(getattr(http, "headers", ()))
 
 
-def _idle_timeout(value: object) -> float | None:
-    seconds = value.total_seconds() if isinstance(value, timedelta) else value
-    if seconds is None or seconds == math.inf:
-        return None
-    if isinstance(seconds, bool) or not isinstance(seconds, int | float) or not seconds > 0:
-        raise ConfigError("idle_timeout must be a number of seconds above zero, or None.")
-    return seconds
-
-
 def _engine(endpoint: Endpoint, options: Options) -> Callable[[], Engine]:
     # Each engine takes longer to import than all of svir, so only the chosen one is.
     name, http, auth = options.get("engine", "httpx"), options.get("http"), options.get("http_auth")
     if name == "httpx":
-        from svir.core.transport.httpx_engine import BorrowedHttpx, PooledHttpx, check_options
+        from svir.core.transport.engines.httpx_engine import engine_for
 
-        check_options(http, auth)
-        if http is not None:
-            return partial(BorrowedHttpx, http, auth)
-        return partial(PooledHttpx, endpoint, auth)
+        return engine_for(endpoint, http, auth)
     if name != "aiohttp":
         raise ConfigError("engine must be 'httpx' or 'aiohttp'.")
     if http is not None or auth is not None:
         raise ConfigError("http= and http_auth= are httpx's own, so they need engine='httpx'.")
     try:
-        from svir.core.transport.aiohttp_engine import Aiohttp
+        from svir.core.transport.engines.aiohttp_engine import Aiohttp
     except ImportError as error:
         raise ConfigError("engine='aiohttp' needs svir's `aiohttp` extra. Install it.") from error
     return partial(Aiohttp, endpoint)

@@ -10,7 +10,7 @@ from svir.core.model.listing import Model
 from svir.core.model.request import Request
 from svir.core.model.values import Json
 from svir.core.wire.reader import Reader, count, not_this_api
-from svir.core.wire.surrogates import whole
+from svir.core.wire.surrogates import repair_surrogates
 
 _CONTEXT_LENGTHS = (
     ("context_length",),
@@ -87,13 +87,13 @@ class Api(ABC):
         if not isinstance(entries, list):
             raise not_this_api("not a list of models")
         models = [
-            Model(id=whole(entry["id"]), context_length=_context_length(entry))
+            Model(id=repair_surrogates(entry["id"]), context_length=_context_length(entry))
             for entry in entries
             if isinstance(entry, dict) and isinstance(entry.get("id"), str)
         ]
         if not listing.get("has_more") or not models:
             return models, None
-        return models, whole(str(listing.get("last_id") or models[-1].id))
+        return models, repair_surrogates(str(listing.get("last_id") or models[-1].id))
 
 
 def _context_length(entry: Json) -> int | None:

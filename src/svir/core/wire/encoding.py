@@ -77,7 +77,7 @@ def refuse_settings(request: Request, api: str, *names: str) -> None:
             )
 
 
-def names(error: Error, field: str) -> bool:
+def mentions_field(error: Error, field: str) -> bool:
     return re.search(rf"(?<![\w-]){field}(?![\w-])", error.server_message or "") is not None
 
 

@@ -1,4 +1,4 @@
-"""A server's complaint, in whatever shape it came, as an error of the right kind."""
+"""A server's error, in whatever shape it came, as an error of the right kind."""
 
 import json
 import math
@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 
 from svir.core import errors
 from svir.core.errors import Error, ErrorKind
-from svir.core.wire.surrogates import whole
+from svir.core.wire.surrogates import repair_surrogates
 
 ERROR_BODY_BYTES = 64 * 1024
 
@@ -57,14 +57,14 @@ _ADVICE: dict[type[Error], str] = {
 
 
 @dataclass
-class _Complaint:
+class _ErrorBody:
     messages: list[str] = field(default_factory=list)
     codes: list[str] = field(default_factory=list)
     status: int | None = None
 
     @property
     def message(self) -> str:
-        return whole(" ".join(dict.fromkeys(self.messages)))
+        return repair_surrogates(" ".join(dict.fromkeys(self.messages)))
 
     def gather(self, node: object, depth: int = 6) -> None:
         if isinstance(node, str) and node.strip():
@@ -81,7 +81,7 @@ class _Complaint:
             if isinstance(value, int | str) and re.fullmatch(r"[45]\d\d", str(value)):
                 self.status = self.status or int(value)
             elif isinstance(value, int | str) and value not in ("", "error"):
-                self.codes.append(whole(str(value)))
+                self.codes.append(repair_surrogates(str(value)))
         for key in (
             "message",
             "msg",
@@ -101,9 +101,9 @@ class _Complaint:
 
 
 def error_for_status(status: int, headers: Mapping[str, str], body: bytes) -> Error:
-    complaint = _complaint(body)
-    kind = _kind(status, complaint)
-    error = _error(kind, complaint, f"HTTP {status}", status)
+    error_body = _parse_error_body(body)
+    kind = _kind(status, error_body)
+    error = _error(kind, error_body, f"HTTP {status}", status)
     error.retry_after = _retry_after(headers)
     if kind is errors.RateLimitedError and status == 413:
         error.retryable = False  # It is larger than the whole limit, so it will never fit.
@@ -111,45 +111,45 @@ def error_for_status(status: int, headers: Mapping[str, str], body: bytes) -> Er
 
 
 def error_in_stream(body: object) -> Error:
-    """The error for a complaint that came after a 200, as bytes or as parsed JSON."""
-    complaint = _complaint(body)
-    types = (_STATUS_OF_TYPE.get(code) for code in complaint.codes)
-    status = complaint.status or next(filter(None, types), 500)
-    kind = _kind(status, complaint)
+    """The error for one that came after a 200, as bytes or as parsed JSON."""
+    error_body = _parse_error_body(body)
+    types = (_STATUS_OF_TYPE.get(code) for code in error_body.codes)
+    status = error_body.status or next(filter(None, types), 500)
+    kind = _kind(status, error_body)
     if kind in (errors.AuthenticationError, errors.BadRequestError, errors.TimedOutError):
         kind = errors.ServerError
-    error = _error(kind, complaint, "an error inside the response", complaint.status)
+    error = _error(kind, error_body, "an error inside the response", error_body.status)
     if status == 413 or (kind.kind is ErrorKind.SERVER and status < 500):
         error.retryable = False
     return error
 
 
-def _complaint(body: object) -> _Complaint:
-    complaint = _Complaint()
+def _parse_error_body(body: object) -> _ErrorBody:
+    error_body = _ErrorBody()
     if not isinstance(body, bytes | bytearray):
-        complaint.gather(body)
-        return complaint
+        error_body.gather(body)
+        return error_body
     text = body[:ERROR_BODY_BYTES].decode("utf-8-sig", "replace")
     try:
-        complaint.gather(json.loads(text))
+        error_body.gather(json.loads(text))
     except (ValueError, RecursionError):
-        complaint.gather(re.sub(r"<[^<>]*>", " ", text) if text.lstrip()[:1] == "<" else text)
-    if not complaint.messages and text.lstrip()[:1] != "<":
-        complaint.gather(text)
-    return complaint
+        error_body.gather(re.sub(r"<[^<>]*>", " ", text) if text.lstrip()[:1] == "<" else text)
+    if not error_body.messages and text.lstrip()[:1] != "<":
+        error_body.gather(text)
+    return error_body
 
 
-def _kind(status: int, complaint: _Complaint) -> type[Error]:
-    codes = [code.lower() for code in complaint.codes]
+def _kind(status: int, error_body: _ErrorBody) -> type[Error]:
+    codes = [code.lower() for code in error_body.codes]
     if status < 400:
         return errors.ProtocolError
     if status == 402 or not _NO_CREDIT.isdisjoint(codes):
         return errors.QuotaExhaustedError
-    if 429 in (status, complaint.status) or any(map(_RATE_LIMIT_CODE.search, codes)):
+    if 429 in (status, error_body.status) or any(map(_RATE_LIMIT_CODE.search, codes)):
         return errors.RateLimitedError
     if status in (401, 403):
         return errors.AuthenticationError
-    if any(map(_OVERFLOW_CODE.search, codes)) or _OVERFLOW_WORDING.search(complaint.message):
+    if any(map(_OVERFLOW_CODE.search, codes)) or _OVERFLOW_WORDING.search(error_body.message):
         return errors.ContextOverflowError
     if not _BLOCKED.isdisjoint(codes):
         return errors.ContentFilterError
@@ -158,13 +158,13 @@ def _kind(status: int, complaint: _Complaint) -> type[Error]:
     return errors.ServerError if status >= 500 else errors.BadRequestError
 
 
-def _error(kind: type[Error], complaint: _Complaint, where: str, status: int | None) -> Error:
-    numeric = str(complaint.status) if complaint.status else None
+def _error(kind: type[Error], error_body: _ErrorBody, where: str, status: int | None) -> Error:
+    numeric = str(error_body.status) if error_body.status else None
     return kind(
         f"{_ADVICE[kind]} ({where}).",
         status=status,
-        code=complaint.codes[0] if complaint.codes else numeric,
-        server_message=complaint.message or None,
+        code=error_body.codes[0] if error_body.codes else numeric,
+        server_message=error_body.message or None,
     )
 
 

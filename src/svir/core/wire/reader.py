@@ -9,9 +9,9 @@ import msgspec
 
 from svir.core.errors import Error, ProtocolError, ResponseLimitError, TruncatedStreamError
 from svir.core.model.completion import Completion
-from svir.core.wire.answer import Answer
+from svir.core.wire.builder import CompletionBuilder
 from svir.core.wire.failures import error_in_stream
-from svir.core.wire.sse import Framer, event_too_large
+from svir.core.wire.framing.sse import Framer, event_too_large
 
 T = TypeVar("T")
 
@@ -28,11 +28,11 @@ class Reader(ABC):
     tell a stream from a whole JSON answer: servers mislabel both.
     """
 
-    def __init__(self, answer: Answer) -> None:
-        self.answer = answer
+    def __init__(self, builder: CompletionBuilder) -> None:
+        self.builder = builder
         self.done = False
-        self._framer = Framer(answer.limits.event_bytes)
-        self._room = answer.limits.response_bytes
+        self._framer = Framer(builder.limits.event_bytes)
+        self._room = builder.limits.response_bytes
         self._opening: bytes | None = b""
         self._document: bytearray | None = None
 
@@ -50,7 +50,7 @@ class Reader(ABC):
         self._room -= len(chunk)
         self._take(chunk if self._room >= 0 else chunk[: self._room])
         if self._room < 0 and not self.done:
-            raise response_too_large(self.answer.limits.response_bytes)
+            raise response_too_large(self.builder.limits.response_bytes)
 
     def end(self) -> Completion:
         try:
@@ -75,8 +75,8 @@ class Reader(ABC):
             chunk = self._begin(self._opening + chunk)
         if self._document is not None:
             self._document += chunk
-            if len(self._document) > self.answer.limits.event_bytes:
-                raise event_too_large(self.answer.limits.event_bytes)
+            if len(self._document) > self.builder.limits.event_bytes:
+                raise event_too_large(self.builder.limits.event_bytes)
             return
         for name, data in self._framer.feed(chunk):
             if data == b"[DONE]":
@@ -104,7 +104,7 @@ class Reader(ABC):
         try:
             return decoder.decode(data)
         except (msgspec.DecodeError, ValueError, RecursionError):
-            self.answer.expect_surrogates()
+            self.builder.expect_surrogates()
             return cast(T, self._decode_leniently(data.decode(errors="replace"), decoder.type))
 
     def _decode_leniently(self, text: str, kind: Any) -> Any:

@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 
 
-def whole(text: str) -> str:
+def repair_surrogates(text: str) -> str:
     """The text with surrogate pairs joined, and U+FFFD for each half that has no partner."""
     return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
 
@@ -18,7 +18,7 @@ class Joiner:
         piece = self._halves.pop(kind, "") + piece
         if "\ud800" <= piece[-1:] <= "\udbff":
             piece, self._halves[kind] = piece[:-1], piece[-1]
-        return whole(piece)
+        return repair_surrogates(piece)
 
     def give_up(self, kind: Hashable) -> str:
-        return whole(self._halves.pop(kind, ""))
+        return repair_surrogates(self._halves.pop(kind, ""))

@@ -8,9 +8,9 @@ from svir.core.errors import ConfigError, Error
 from svir.core.model.request import Request
 from svir.core.model.values import Json
 from svir.core.wire.api import Api, Target
-from svir.core.wire.chat.request import NAME, encode
-from svir.core.wire.chat.response import ChatReader
-from svir.core.wire.encoding import names
+from svir.core.wire.chat.decode_reply import ChatReader
+from svir.core.wire.chat.encode_request import NAME, encode
+from svir.core.wire.encoding import mentions_field
 
 MaxTokensField = Literal["max_tokens", "max_completion_tokens"]
 
@@ -48,12 +48,12 @@ class Chat(Api):
         if request.max_tokens and not self.max_tokens_field and not about_the_value:
             chosen.append(self._max_tokens_fields(target)[0])
         return frozenset(
-            field for field in chosen if field not in request.extra and names(error, field)
+            field for field in chosen if field not in request.extra and mentions_field(error, field)
         )
 
     def advice(self, error: Error) -> str | None:
-        if not names(error, "reasoning_content") and not (
-            names(error, "reasoning") and "messages" in (error.server_message or "")
+        if not mentions_field(error, "reasoning_content") and not (
+            mentions_field(error, "reasoning") and "messages" in (error.server_message or "")
         ):
             return None
         return (

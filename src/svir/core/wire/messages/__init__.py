@@ -8,8 +8,8 @@ from svir.core.errors import Error
 from svir.core.model.request import Request
 from svir.core.model.values import Json, expect_positive
 from svir.core.wire.api import Api, Target
-from svir.core.wire.messages.request import NAME, encode, has_signed_thinking
-from svir.core.wire.messages.response import MessagesReader
+from svir.core.wire.messages.decode_reply import MessagesReader
+from svir.core.wire.messages.encode_request import NAME, encode, has_signed_thinking
 
 _THINKING = "thinking"
 

@@ -6,8 +6,8 @@ from svir.core.errors import Error
 from svir.core.model.request import Request
 from svir.core.model.values import Json
 from svir.core.wire.api import Api, Target
-from svir.core.wire.responses.request import NAME, encode
-from svir.core.wire.responses.response import ResponsesReader
+from svir.core.wire.responses.decode_reply import ResponsesReader
+from svir.core.wire.responses.encode_request import NAME, encode
 
 _ENCRYPTED_REASONING = "reasoning.encrypted_content"
 # "include" is also an everyday verb, as in "the input must include the word json".

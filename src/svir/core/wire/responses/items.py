@@ -6,7 +6,7 @@ from typing import Any
 from svir.core.errors import UnsupportedError
 from svir.core.model.parts import ReasoningSource
 from svir.core.model.values import Json
-from svir.core.wire.answer import Answer, CallDraft, Draft
+from svir.core.wire.builder import CallDraft, CompletionBuilder, Draft
 from svir.core.wire.encoding import only_set
 from svir.core.wire.reader import as_arguments
 
@@ -40,9 +40,9 @@ class Item:
 
 
 class Items:
-    def __init__(self, answer: Answer) -> None:
+    def __init__(self, builder: CompletionBuilder) -> None:
         self.refused = False
-        self._answer = answer
+        self._builder = builder
         self._known: dict[tuple[str, object], Item] = {}
         self._reasoned = False
         self._unfollowed: Json | None = None
@@ -62,7 +62,7 @@ class Items:
             item = self._open(kind, index, body.get("id"), body.get("call_id"))
             self._name_call(item, body)
         if kind not in (MESSAGE, CALL):
-            self._answer.progress(kind.removesuffix("_call"))
+            self._builder.progress(kind.removesuffix("_call"))
 
     def text(self, item: Item, kind: str, piece: str) -> None:
         item.shown.add(kind)
@@ -70,14 +70,14 @@ class Items:
             if not item.draft.pieces:
                 item.draft.source = source
             own = item.draft if item.draft.source is source else None
-            self._answer.reasoning(piece, source, own)
+            self._builder.reasoning(piece, source, own)
         else:
             self.refused |= kind == "refusal"
-            self._answer.text(piece)
+            self._builder.text(piece)
 
     def arguments(self, item: Item, piece: str) -> None:
         assert isinstance(item.draft, CallDraft)
-        self._answer.call(item.draft, piece)
+        self._builder.call(item.draft, piece)
 
     def whole_arguments(self, item: Item, value: object) -> None:
         arguments, so_far = as_arguments(value), "".join(item.draft.pieces)
@@ -107,7 +107,7 @@ class Items:
         for body in output:
             if body.get("type") == CALL and (item := self._call_named(body)):
                 self.whole_arguments(item, body.get("arguments"))
-            elif body.get("type") == CALL and body.get("call_id") is None and self._answer.calls:
+            elif body.get("type") == CALL and body.get("call_id") is None and self._builder.calls:
                 continue
             elif body.get("type") == CALL or str(body.get("type")) not in seen:
                 self.added(None, body)
@@ -115,10 +115,10 @@ class Items:
 
     def _open(self, kind: str, *keys: object) -> Item:
         if kind == CALL:
-            item = Item(kind, self._answer.open_call())
+            item = Item(kind, self._builder.open_call())
         else:
             item = Item(
-                kind, self._answer.open(ReasoningSource.SUMMARY if kind == REASONING else None)
+                kind, self._builder.open(ReasoningSource.SUMMARY if kind == REASONING else None)
             )
         for key in (*keys, None):
             if isinstance(key, int | str | None):
@@ -136,7 +136,7 @@ class Items:
             id, name = _string(body, "call_id"), _string(body, "name")
             if id:
                 self._known[CALL, id] = item
-            self._answer.call(
+            self._builder.call(
                 call, "", id=None if call.id else id, name=None if call.name else name
             )
 

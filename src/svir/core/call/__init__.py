@@ -1,0 +1,1 @@
+"""A call, from when it is made until its stream has ended."""

@@ -1,0 +1,85 @@
+"""One record for a call, however many clients it passes through.
+
+A client marks the caller's request with the record, and requests that derive from it keep the mark.
+So a client that receives a marked request joins that call, and any other request begins a new one.
+"""
+
+import asyncio
+import weakref
+from contextvars import ContextVar
+
+from svir.core.model.request import Request
+from svir.core.route import Route
+from svir.core.stream.channel import Channel
+
+current_record: "ContextVar[Record | None]" = ContextVar("svir.record", default=None)
+
+
+def current_route() -> Route | None:
+    """The `Route` of the call that this layer is serving, or None outside a client's call."""
+    record = current_record.get()
+    return record.route if record else None
+
+
+class Record:
+    def __init__(self) -> None:
+        self.route = Route()
+        self._loop = asyncio.get_running_loop()
+        self._failed = False
+        self._answer: Channel | None = None
+        self._streams: dict[Channel, None] = {}
+
+    @staticmethod
+    def of(request: Request) -> "Record | None":
+        """The running call that a request belongs to."""
+        record = request._call and request._call()
+        if isinstance(record, Record) and record.is_running:
+            return record if record._loop is asyncio.get_running_loop() else None
+        return None
+
+    @property
+    def is_running(self) -> bool:
+        return not self._failed and (self._answer is None or self._answer.outcome is None)
+
+    def marked(self, request: Request) -> Request:
+        return request._with_checked(_call=weakref.ref(self))
+
+    def adopt(self, channel: Channel) -> None:
+        """Take note of a stream that a layer has received, in case the layer forgets it."""
+        if self.is_running and (task := asyncio.current_task()):
+            channel.holder = weakref.ref(task)
+            self._streams[channel] = None
+
+    def answer(self, channel: Channel) -> None:
+        """This is the stream that the caller gets."""
+        self._answer, channel.holder = channel, None
+        channel.after_cleanup(self._close_forgotten_streams)
+
+    async def fail(self) -> None:
+        """The caller gets an error."""
+        self._failed = True
+        for channel in self._close_forgotten_streams():
+            await channel.cleaned_up()
+
+    def _close_forgotten_streams(self) -> list[Channel]:
+        streams, self._streams = self._streams, {}
+        return [closed for channel in streams if (closed := _close_unless_in_use(channel))]
+
+
+def _close_unless_in_use(channel: Channel) -> Channel | None:
+    """A layer's background task may go on with a stream after the call, until that task ends."""
+    while (outer := channel.outer()) is not None:
+        channel = outer
+    if channel.outcome is not None or channel.holder is None:
+        return None
+    task = channel.holder()
+    if task is None or task.done() or task is asyncio.current_task():
+        channel.close()
+        return channel
+
+    def look_again(_: object) -> None:
+        _close_unless_in_use(channel)
+
+    task.add_done_callback(look_again)
+    channel.after_cleanup(lambda: task.remove_done_callback(look_again))
+    return None

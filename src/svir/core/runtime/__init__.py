@@ -1,0 +1,1 @@
+"""What asyncio leaves to its users: time, cancellation, threads, loops and forks."""

@@ -1,0 +1,1 @@
+"""The stream that a call returns, and the channel behind it."""

@@ -1,0 +1,29 @@
+"""All that a source may do to its stream."""
+
+from collections.abc import Awaitable, Callable
+from typing import Protocol
+
+from svir.core.model.completion import Completion, Usage
+from svir.core.model.events import Event
+from svir.core.outcome import Response
+
+
+class Sink(Protocol):
+    @property
+    def push(self) -> Callable[[Event], None]:
+        """Add an event, without waking the reader."""
+
+    def flush(self) -> bool:
+        """Wake the reader if there are events for it, and return whether there are."""
+
+    async def drain(self) -> None:
+        """Wait until the reader has taken every event and asks for more."""
+
+    def fail(self, error: Exception) -> None:
+        """From a timer: stop the source as if it had raised `error`."""
+
+    def describe(self, response: Response, usage: Callable[[], Usage | None]) -> None:
+        """Name the HTTP response, and a function for the last usage that it has reported."""
+
+
+Source = Callable[[Sink], Awaitable[Completion]]

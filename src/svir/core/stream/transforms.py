@@ -1,0 +1,89 @@
+"""Users' async generators as the sources of channels. None is ever run ahead of its reader."""
+
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from typing import TypeVar
+
+from svir.core.errors import ConfigError, TruncatedStreamError
+from svir.core.model.completion import Completion
+from svir.core.model.events import Completed, Event
+from svir.core.model.parts import Part, Reasoning, Text, ToolCall
+from svir.core.stream.sink import Sink
+
+T = TypeVar("T")
+
+
+async def relay(
+    events: AsyncIterable[Event], sink: Sink, *, to_its_end: bool = False
+) -> Completion:
+    async with _closing(events) as iterator:
+        async for event in iterator:
+            if isinstance(event, Completed):
+                if to_its_end:  # Code after a transform's loop may still refuse the answer.
+                    await anext(iterator, None)
+                return event.completion
+            if not isinstance(event, Event):
+                raise ConfigError(f"A stream takes events, not {type(event).__name__}.")
+            if not isinstance(event, Text | Reasoning) or event.text:
+                await _send(sink, event)
+    raise TruncatedStreamError(
+        "The events ended without a Completed, so the answer is incomplete. "
+        "A service or a transform must yield one last."
+    )
+
+
+async def relay_with_text_mapped(
+    events: AsyncIterator[Event],
+    completion: Callable[[], Awaitable[Completion]],
+    rewrite: Callable[[AsyncIterator[str]], AsyncIterable[str]],
+    sink: Sink,
+) -> Completion:
+    async def pieces() -> AsyncGenerator[str]:
+        async for event in events:
+            if isinstance(event, Text):
+                yield event.text
+            elif not isinstance(event, Completed):
+                await _send(sink, event)
+
+    shown = []
+    async with _closing(pieces()) as original, _closing(rewrite(original)) as rewritten:
+        async for piece in rewritten:
+            if not isinstance(piece, str):
+                raise ConfigError(f"map_text's function yields str, not {type(piece).__name__}.")
+            if piece:
+                shown.append(piece)
+                await _send(sink, Text(piece))
+        async for _ in original:  # The function may stop early; the calls and the usage follow.
+            pass
+    return _with_text(await completion(), "".join(shown))
+
+
+async def _send(sink: Sink, event: Event) -> None:
+    sink.push(event)
+    sink.flush()
+    await sink.drain()
+
+
+def _with_text(completion: Completion, text: str) -> Completion:
+    parts = completion.parts
+    before = [part for part in parts if isinstance(part, Text)]
+    others: list[Part] = [part for part in parts if not isinstance(part, Text)]
+    if text == completion.text:
+        return completion
+    if text:
+        place = (index for index, part in enumerate(parts) if isinstance(part, Text | ToolCall))
+        opaque = before[0].opaque if len(before) == 1 else None
+        others.insert(next(place, len(parts)), Text(text, opaque=opaque))
+    return completion.replace(parts=others)
+
+
+@asynccontextmanager
+async def _closing(items: AsyncIterable[T]) -> AsyncIterator[AsyncIterator[T]]:
+    if not isinstance(items, AsyncIterable):
+        raise ConfigError(f"Expected an async generator, not {type(items).__name__}. Use `yield`.")
+    iterator = aiter(items)
+    try:
+        yield iterator
+    finally:
+        if hasattr(iterator, "aclose"):
+            await iterator.aclose()

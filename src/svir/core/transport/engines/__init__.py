@@ -1,0 +1,1 @@
+"""The HTTP libraries, each made to keep one interface."""

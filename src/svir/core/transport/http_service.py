@@ -1,0 +1,193 @@
+"""The service at the bottom of a client: it speaks one wire API to one server."""
+
+import asyncio
+import json
+from collections.abc import Mapping
+from functools import partial
+from urllib.parse import urlencode
+
+from svir.core.errors import BadRequestError, Error, ResponseLimitError
+from svir.core.model.completion import Completion
+from svir.core.model.headers import Headers
+from svir.core.model.listing import Model
+from svir.core.model.request import Request
+from svir.core.model.stored import encode
+from svir.core.outcome import Response
+from svir.core.runtime.clock import timeout
+from svir.core.runtime.per_loop import PerLoop
+from svir.core.runtime.threads import revive_default_executor
+from svir.core.stream.event_stream import EventStream, start_stream
+from svir.core.stream.sink import Sink
+from svir.core.tracebacks import handles_credentials
+from svir.core.transport import exchange
+from svir.core.transport.body import read_up_to
+from svir.core.transport.credentials import has_credential
+from svir.core.transport.engines.interface import RawResponse
+from svir.core.transport.files import has_attachments, with_attachments_loaded
+from svir.core.transport.options import Options, resolve_options
+from svir.core.wire.api import Api
+from svir.core.wire.builder import CompletionBuilder
+from svir.core.wire.encoding import with_extra
+from svir.core.wire.reader import not_this_api, response_too_large
+
+_REMEMBERED_MODELS = 1024
+_MOST_PAGES = 1000
+
+
+class HttpService:
+    def __init__(self, api: Api, url: str | None, options: Options) -> None:
+        self._api = api
+        self._settings = settings = resolve_options(api, url, options)
+        self._engines = PerLoop(settings.make_engine)
+        self._avoided: dict[str, frozenset[str]] = {}
+        self.endpoint = settings.endpoint.base + api.path
+        self.provider = settings.endpoint.target.provider
+
+    def __repr__(self) -> str:
+        return self.endpoint
+
+    async def aclose(self) -> None:
+        await self._engines.aclose()
+
+    async def call(self, request: Request) -> EventStream:
+        avoid = self._avoided.get(request.model, frozenset())
+        try:
+            return await start_stream(partial(self._exchange, request, avoid))
+        except BadRequestError as error:
+            if not (refused := self._refused(error, request, avoid)):
+                raise
+        try:
+            stream = await start_stream(partial(self._exchange, request, avoid | refused))
+        except Error as error:
+            error.sent = True
+            if self._refused(error, request, avoid | refused):  # So the first change was accepted.
+                self._remember(request.model, avoid | refused)
+            raise
+        self._remember(request.model, avoid | refused)
+        return stream
+
+    def _refused(self, error: Error, request: Request, avoid: frozenset[str]) -> frozenset[str]:
+        if not isinstance(error, BadRequestError) or error.status not in (400, 422):
+            return frozenset()
+        return self._api.refused(error, request, self._settings.endpoint.target) - avoid
+
+    def _remember(self, model: str, avoid: frozenset[str]) -> None:
+        if len(self._avoided) >= _REMEMBERED_MODELS:
+            self._avoided.clear()
+        self._avoided[model] = frozenset(filter(self._api.is_lasting, avoid))
+
+    @handles_credentials
+    async def _exchange(self, request: Request, avoid: frozenset[str], sink: Sink) -> Completion:
+        revive_default_executor(asyncio.get_running_loop())
+        settings = self._settings
+        headers: dict[str, str] = {}
+        reply = idle = None
+        try:
+            headers = settings.credentials.headers_with(request.headers)
+            if has_attachments(request):
+                body = await asyncio.to_thread(self._encode_with_attachments, request, avoid)
+            else:
+                body = self._encode(request, avoid)
+            engine = await self._engines.get()
+            idle = exchange.IdleTimer(settings.idle_timeout, partial(self._fail, sink))
+            url = settings.endpoint.url(self._api.path)
+            async with engine.send("POST", url, headers, body) as reply:
+                await exchange.raise_for_status(reply, idle)
+                builder = self._builder(sink)
+                sink.describe(self._response(reply), lambda: builder.usage)
+                return await exchange.read_answer(reply, self._api.reader(builder), sink, idle)
+        except Error as error:
+            self._describe(error, self.endpoint, headers, reply)
+            raise
+        finally:
+            if idle is not None:
+                idle.cancel()
+
+    def _encode(self, request: Request, avoid: frozenset[str]) -> bytes:
+        body = self._api.encode(request, self._settings.endpoint.target, avoid)
+        return encode(with_extra(body, request.extra))
+
+    def _encode_with_attachments(self, request: Request, avoid: frozenset[str]) -> bytes:
+        limit = self._settings.limits.attachment_bytes
+        return self._encode(with_attachments_loaded(request, limit), avoid)
+
+    def _builder(self, sink: Sink) -> CompletionBuilder:
+        return CompletionBuilder(
+            sink.push,
+            api=self._api.name,
+            provider=self.provider,
+            think=self._settings.think,
+            limits=self._settings.limits,
+        )
+
+    def _response(self, reply: RawResponse) -> Response:
+        return Response(
+            status=reply.status,
+            headers=Headers(reply.headers),
+            request_id=exchange.request_id(reply),
+            endpoint=self.endpoint,
+            provider=self.provider,
+        )
+
+    def _fail(self, sink: Sink, error: Error) -> None:
+        error.endpoint, error.provider = self.endpoint, self.provider
+        sink.fail(error)
+
+    def _describe(
+        self, error: Error, endpoint: str, sent: Mapping[str, str], reply: RawResponse | None
+    ) -> None:
+        error.endpoint, error.provider = endpoint, self.provider
+        if reply is not None:
+            error.request_id = exchange.request_id(reply)
+            if (hint := reply.headers.get("x-should-retry", "").lower()) in ("true", "false"):
+                error.retryable = hint == "true"
+        on_the_wire = reply.request_headers if reply else {}
+        self._settings.credentials.scrub(error, sent, on_the_wire)
+        if isinstance(error, BadRequestError) and (advice := self._api.advice(error)):
+            error.args = (f"{error.args[0]} {advice}",)
+        elif error.status == 401 and not has_credential({**sent, **on_the_wire}):
+            error.args = (
+                "The server wants a credential, and no key was sent (HTTP 401). Pass api_key=, or "
+                f"give no URL and set {self._api.key_variables[0]}.",
+            )
+
+    @handles_credentials
+    async def models(self, *, headers: Mapping[str, str] | None) -> list[Model]:
+        revive_default_executor(asyncio.get_running_loop())
+        sent = self._settings.credentials.headers_with(Headers().merged(headers or {}))
+        sent["accept"] = "application/json"
+        models: dict[str, Model] = {}
+        query = ""
+        for _ in range(_MOST_PAGES):
+            page, after = await self._page_of_models(query, sent)
+            known = len(models)
+            models |= {model.id: model for model in page}
+            if after is None or len(models) == known:
+                return list(models.values())
+            query = urlencode({"after_id": after})
+        raise ResponseLimitError(f"The list of models has more than {_MOST_PAGES} pages.")
+
+    async def _page_of_models(
+        self, query: str, headers: Mapping[str, str]
+    ) -> tuple[list[Model], str | None]:
+        settings, body, reply = self._settings, bytearray(), None
+        url, limit = settings.endpoint.url("/models", query), settings.limits.response_bytes
+        try:
+            try:
+                engine = await self._engines.get()
+                async with (
+                    timeout(settings.idle_timeout),
+                    engine.send("GET", url, headers, None) as reply,
+                ):
+                    await exchange.raise_for_status(reply)
+                    await read_up_to(reply, limit, body)
+                if len(body) > limit:
+                    raise response_too_large(limit)
+                return self._api.models(json.loads(body))
+            except TimeoutError:
+                raise exchange.went_idle(settings.idle_timeout or 0) from None
+            except (ValueError, RecursionError):
+                raise not_this_api("not JSON") from None
+        except Error as error:
+            self._describe(error, settings.endpoint.base + "/models", headers, reply)
+            raise

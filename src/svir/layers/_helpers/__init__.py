@@ -1,0 +1,9 @@
+"""Plumbing that the built-in layers share. None of it is part of a layer's contract."""
+
+from svir.core.model.headers import trim
+from svir.core.runtime import clock
+from svir.core.runtime.forks import PerProcess
+from svir.core.runtime.threads import Threads
+from svir.core.tracebacks import handles_credentials
+
+__all__ = ["PerProcess", "Threads", "clock", "handles_credentials", "trim"]

@@ -1,0 +1,43 @@
+"""Checks that make a senseless setting an error when its layer is made."""
+
+import inspect
+
+from svir import Client, ConfigError, Service
+from svir.core.model.values import Duration, number, optional_seconds, seconds
+
+__all__ = [
+    "Duration",
+    "as_client",
+    "check_functions",
+    "number",
+    "optional_seconds",
+    "seconds",
+    "whole_number",
+]
+
+
+def whole_number(value: int, name: str, *, zero: bool = False) -> int:
+    if number(value, name, zero=zero) != int(value):
+        raise ConfigError(f"{name} must be a whole number, not {value!r}.")
+    return int(value)
+
+
+def check_functions(**functions: object) -> None:
+    for name, function in functions.items():
+        if function is not None and not callable(function):
+            raise ConfigError(f"{name} must be a function, not {type(function).__name__}.")
+        # Either would return something that is always true, and is never the same key twice.
+        if inspect.iscoroutinefunction(function):
+            raise ConfigError(f"{name} must be a plain function: it is not awaited.")
+        if isinstance(function, type) and issubclass(function, BaseException):
+            test = f"lambda error: isinstance(error, {function.__name__})"
+            raise ConfigError(f"{name} must be a function, such as `{test}`.")
+
+
+def as_client(service: Service, name: str) -> Client:
+    """A client is what counts an attempt in the call's record."""
+    if not callable(getattr(service, "call", None)):
+        raise ConfigError(
+            f"{name} takes a service, such as a Client, not {type(service).__name__}."
+        )
+    return service if isinstance(service, Client) else Client(service)

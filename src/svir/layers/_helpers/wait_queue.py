@@ -1,0 +1,49 @@
+"""Callers waiting their turn. One layer may serve several threads, each with its own loop."""
+
+import asyncio
+from collections import OrderedDict
+from contextlib import suppress
+
+
+class Waiter:
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._woken = asyncio.Event()
+
+    async def sleep(self, seconds: float | None = None) -> None:
+        """Until it is woken, or the time is up."""
+        timer = None if seconds is None else self._loop.call_later(seconds, self._woken.set)
+        try:
+            await self._woken.wait()
+        finally:
+            self._woken.clear()
+            if timer is not None:
+                timer.cancel()
+
+    def wake(self) -> None:
+        with suppress(RuntimeError):  # Its loop has closed.
+            self._loop.call_soon_threadsafe(self._woken.set)
+
+
+class WaitQueue:
+    """First come, first served, and anyone may leave. Its owner holds the lock."""
+
+    __slots__ = ("_waiters",)
+
+    def __init__(self) -> None:
+        self._waiters: OrderedDict[Waiter, None] = OrderedDict()
+
+    def join(self) -> Waiter:
+        self._waiters[waiter := Waiter()] = None
+        return waiter
+
+    def leave(self, waiter: Waiter) -> bool:
+        """Whether it was still in the queue."""
+        return self._waiters.pop(waiter, False) is None
+
+    @property
+    def first(self) -> Waiter | None:
+        return next(iter(self._waiters), None)
+
+    def __len__(self) -> int:
+        return len(self._waiters)

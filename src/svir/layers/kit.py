@@ -1,0 +1,8 @@
+"""What a layer needs beyond `Service` and `EventStream`. The built-in layers are written on it."""
+
+from svir.core.call.attempt import Attempt
+from svir.core.call.with_end import call_with_end
+from svir.core.health import server_failed
+from svir.core.notes import note, on_note
+
+__all__ = ["Attempt", "call_with_end", "note", "on_note", "server_failed"]

@@ -1,0 +1,1 @@
+"""Limits on requests and tokens, and the stores that count them."""

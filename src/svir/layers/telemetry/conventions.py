@@ -1,0 +1,148 @@
+"""Every name that Tracing uses: the OpenTelemetry GenAI conventions, version 0.1.0."""
+
+import functools
+import json
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import urlsplit
+
+from opentelemetry.metrics import Histogram, Meter
+
+from svir import Completion, Outcome, Request, Usage
+from svir.layers._helpers.error_fields import kind_of
+from svir.layers.telemetry.content import input_messages, output_messages
+
+Attributes = dict[str, Any]
+
+OPERATION = "chat"
+
+_SECONDS = [0.01 * 2**power for power in range(14)]
+_TOKENS = [4**power for power in range(14)]
+_USAGE = {
+    "input": "input_tokens",
+    "output": "output_tokens",
+    "cache_read": "cache_read.input_tokens",
+    "cache_write": "cache_write.input_tokens",
+    "reasoning": "reasoning.output_tokens",
+}
+
+
+def of_call(request: Request) -> Attributes:
+    return {"gen_ai.operation.name": OPERATION, "gen_ai.request.model": request.model}
+
+
+@functools.lru_cache(maxsize=256)
+def of_server(provider: str | None, endpoint: str | None) -> Mapping[str, Any]:
+    url = urlsplit(endpoint or "")
+    return _set({
+        "gen_ai.provider.name": provider,
+        "server.address": url.hostname,
+        "server.port": url.port or {"https": 443, "http": 80}.get(url.scheme),
+    })  # fmt: skip
+
+
+def of_settings(request: Request) -> Attributes:
+    context = request.context
+    conversation = context.get("conversation_id", context.get("gen_ai.conversation.id"))
+    return _set({
+        "gen_ai.request.stream": True,
+        "gen_ai.request.max_tokens": request.max_tokens,
+        "gen_ai.request.temperature": request.temperature,
+        "gen_ai.request.top_p": request.top_p,
+        "gen_ai.request.stop_sequences": request.stop or None,
+        "gen_ai.request.seed": request.seed,
+        "gen_ai.request.reasoning.level": request.effort,
+        "gen_ai.output.type": "json" if request.response_format else None,
+        "gen_ai.conversation.id": None if conversation is None else str(conversation),
+    })  # fmt: skip
+
+
+def of_result(outcome: Outcome) -> Attributes:
+    return _set({
+        "gen_ai.response.model": outcome.completion and outcome.completion.model,
+        "error.type": outcome.error and kind_of(outcome.error),
+    })  # fmt: skip
+
+
+def of_response(outcome: Outcome, first_chunk: float | None) -> Attributes:
+    done = outcome.completion
+    return _set({
+        "gen_ai.response.id": done and done.id,
+        "gen_ai.response.finish_reasons": [done.finish.value if done else "error"],
+        "gen_ai.response.time_to_first_chunk": first_chunk,
+        **{f"gen_ai.usage.{name}": count for name, count in _counts(outcome.usage).items()},
+    })  # fmt: skip
+
+
+def of_prompt(request: Request) -> Attributes:
+    system = [{"type": "text", "content": request.system}] if request.system else None
+    tools = [
+        {"type": "function", "name": t.name, "description": t.description, "parameters": t.schema}
+        for t in request.tools
+    ]
+    return _set({
+        "gen_ai.input.messages": _json(input_messages(request)),
+        "gen_ai.system_instructions": system and _json(system),
+        "gen_ai.tool.definitions": _json(tools) if tools else None,
+    })  # fmt: skip
+
+
+def of_answer(done: Completion) -> Attributes:
+    return {"gen_ai.output.messages": _json(output_messages(done))}
+
+
+class Metrics:
+    def __init__(self, meter: Meter, *, legacy: bool) -> None:
+        def histogram(name: str, unit: str) -> Histogram:
+            buckets = _SECONDS if unit == "s" else _TOKENS
+            return meter.create_histogram(name, unit, explicit_bucket_boundaries_advisory=buckets)
+
+        prefix = "gen_ai.client.operation." if legacy else "gen_ai.client.inference."
+        self._duration = histogram(prefix + "duration", "s")
+        self._first_chunk = histogram(prefix + "time_to_first_chunk", "s")
+        self._per_chunk = histogram(prefix + "time_per_output_chunk", "s")
+        self._tokens: dict[str, tuple[Histogram, Attributes]] = {}
+        self._counters = {}
+        if legacy:
+            usage = histogram("gen_ai.client.token.usage", "{token}")
+            for kind in ("input", "output"):
+                self._tokens[_USAGE[kind]] = usage, {"gen_ai.token.type": kind}
+        else:
+            for name in (_USAGE["input"], _USAGE["output"]):
+                self._tokens[name] = histogram(f"{prefix}operation.{name}", "{token}"), {}
+            for name in _USAGE.values():
+                self._counters[name] = meter.create_counter(f"{prefix}usage.{name}", "{token}")
+
+    def record(
+        self,
+        attributes: Attributes,
+        usage: Usage | None,
+        *,
+        duration: float,
+        first_chunk: float | None,
+        per_chunk: float | None,
+    ) -> None:
+        self._duration.record(duration, attributes)
+        attributes = {name: value for name, value in attributes.items() if name != "error.type"}
+        if first_chunk is not None:
+            self._first_chunk.record(first_chunk, attributes)
+        if per_chunk is not None:
+            self._per_chunk.record(per_chunk, attributes)
+        for name, count in _counts(usage).items():
+            if name in self._tokens:
+                histogram, own = self._tokens[name]
+                histogram.record(count, attributes | own)
+            if count > 0 and name in self._counters:
+                self._counters[name].add(count, attributes | {"gen_ai.token.modality": "unknown"})
+
+
+def _counts(usage: Usage | None) -> Attributes:
+    return _set({name: getattr(usage, field, None) for field, name in _USAGE.items()})
+
+
+def _set(attributes: Attributes) -> Attributes:
+    return {name: value for name, value in attributes.items() if value is not None}
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False).encode(errors="replace").decode()

@@ -1,0 +1,147 @@
+"""One span from the call to the end of its stream, and the metrics that go with it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from opentelemetry import context, metrics, trace
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+from svir import (
+    Completed,
+    Error,
+    Event,
+    EventStream,
+    Outcome,
+    Progress,
+    Request,
+    Response,
+    Service,
+    current_route,
+    layer,
+)
+from svir.layers._helpers import clock
+from svir.layers._helpers.error_fields import kind_of
+from svir.layers.kit import call_with_end, on_note
+from svir.layers.telemetry import conventions
+
+# Not the global propagator: that would also send the application's baggage to the provider.
+_PROPAGATOR = TraceContextTextMapPropagator()
+
+
+class Tracing:
+    """A CLIENT span and metrics for each call, by the OpenTelemetry GenAI conventions.
+
+    It sends `traceparent`. The span is current in the layers inside, never in the reader's code.
+
+    Args:
+        tracer_provider: In place of the global one. So is `meter_provider`.
+        content: Also record prompts, answers and the server's error messages.
+        legacy_metrics: Use the metric names of the core conventions, v1.41.
+    """
+
+    def __init__(
+        self,
+        *,
+        tracer_provider: trace.TracerProvider | None = None,
+        meter_provider: metrics.MeterProvider | None = None,
+        content: bool = False,
+        legacy_metrics: bool = False,
+    ) -> None:
+        meter = metrics.get_meter("svir", meter_provider=meter_provider)
+        self._tracer = trace.get_tracer("svir", tracer_provider=tracer_provider)
+        self._metrics = conventions.Metrics(meter, legacy=legacy_metrics)
+        self._content = content
+
+    def wrap(self, inner: Service) -> Service:
+        return layer(self._call).wrap(inner)
+
+    async def _call(self, request: Request, inner: Service) -> EventStream:
+        call = _TracedCall(self._tracer, self._metrics, request, self._content)
+        token = context.attach(trace.set_span_in_context(call.span))
+        try:
+            if call.span.get_span_context().is_valid:
+                headers: dict[str, str] = {}
+                _PROPAGATOR.inject(headers)
+                request = request.with_headers(headers)
+            with on_note(call.noted):
+                stream = await call_with_end(inner, request, call.ended)
+        finally:
+            context.detach(token)
+        call.started(stream.response)
+        stream.on_event(call.saw)
+        return stream
+
+
+class _TracedCall:
+    def __init__(
+        self, tracer: trace.Tracer, meters: conventions.Metrics, request: Request, content: bool
+    ) -> None:
+        self._metrics = meters
+        self._content = content
+        self._route = current_route()
+        self._response: Response | None = None
+        self._call = conventions.of_call(request)
+        self._began = clock.now()
+        self._first_event: float | None = None
+        self._first_chunk = self._last_chunk = 0.0
+        self._chunks = 0
+        self.span = tracer.start_span(
+            f"{conventions.OPERATION} {request.model}",
+            kind=trace.SpanKind.CLIENT,
+            attributes={**self._call, **self._server(None), **conventions.of_settings(request)},
+        )
+        if content and self.span.is_recording():
+            self.span.set_attributes(conventions.of_prompt(request))
+
+    def noted(self, event: str, fields: Mapping[str, object]) -> None:
+        if self.span.is_recording():
+            attributes = {
+                name: value if isinstance(value, str | int | float) else str(value)
+                for name, value in fields.items()
+            }
+            self.span.add_event(event, attributes)
+
+    def started(self, response: Response | None) -> None:
+        self._first_event, self._response = clock.now(), response
+
+    def saw(self, event: Event) -> None:
+        if type(event) is Progress:
+            self._first_event = None
+        elif not self._chunks:  # The first event came when the call returned, not when it was read.
+            self._first_chunk = self._last_chunk = self._first_event or clock.now()
+            self._chunks = 1
+        elif type(event) is not Completed:
+            self._last_chunk = clock.now()
+            self._chunks += 1
+
+    def ended(self, outcome: Outcome) -> None:
+        shared = {**self._call, **self._server(outcome.error), **conventions.of_result(outcome)}
+        first_chunk = self._first_chunk - self._began if self._chunks else None
+        gaps = self._chunks - 1
+        try:
+            if self.span.is_recording():
+                self.span.set_attributes(shared | conventions.of_response(outcome, first_chunk))
+                self._describe(outcome)
+            self._metrics.record(
+                shared,
+                outcome.usage,
+                duration=clock.now() - self._began,
+                first_chunk=first_chunk,
+                per_chunk=(self._last_chunk - self._first_chunk) / gaps if gaps > 0 else None,
+            )
+        finally:
+            self.span.end()
+
+    def _describe(self, outcome: Outcome) -> None:
+        if outcome.completion is not None and self._content:
+            self.span.set_attributes(conventions.of_answer(outcome.completion))
+        if (error := outcome.error) is not None:
+            own = vars(error) if isinstance(error, Error) else {}
+            detail = own.get("deadline") or own.get("reason") or own.get("status")
+            brief = f"{kind_of(error)} ({detail})" if detail else kind_of(error)
+            self.span.set_status(trace.StatusCode.ERROR, str(error) if self._content else brief)
+
+    def _server(self, error: BaseException | None) -> Mapping[str, Any]:
+        failed = error if isinstance(error, Error) and error.endpoint else None
+        where = self._response or failed or self._route
+        return conventions.of_server(where.provider, where.endpoint) if where else {}
