@@ -49,8 +49,8 @@ def running(module: str, *arguments: object) -> Iterator[subprocess.Popen[str]]:
 
 
 @contextmanager
-def server() -> Iterator[str]:
-    with running("server") as process:
+def server(*certificate: object) -> Iterator[str]:
+    with running("server", *certificate) as process:
         yield process.stdout.readline().strip()
 
 

@@ -3,6 +3,8 @@
 import asyncio
 import json
 import resource
+import ssl
+import sys
 
 PIECE = " tide"
 
@@ -63,12 +65,18 @@ def allow_many_sockets() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (12_000 if not 0 < most < 12_000 else most, most))
 
 
-async def main() -> None:
+async def main(certificate: str | None = None) -> None:
     allow_many_sockets()
-    server = await asyncio.start_server(serve, "127.0.0.1", backlog=8192)
-    print(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1", flush=True)
+    tls = None
+    if certificate:
+        tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        tls.load_cert_chain(certificate)
+    server = await asyncio.start_server(serve, "127.0.0.1", backlog=8192, ssl=tls)
+    print(
+        f"http{'s' if tls else ''}://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1", flush=True
+    )
     await server.serve_forever()
 
 
 if __name__ == "__main__":
-    asyncio.run(main())
+    asyncio.run(main(*sys.argv[1:]))

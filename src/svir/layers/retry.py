@@ -57,6 +57,13 @@ class Retry:
     async def _call(self, request: Request, inner: Service) -> EventStream:
         if self._budget is not None:
             self._budget.deposit()
+        try:  # Most calls succeed, and entering tenacity's loop would add a tenth to their cost.
+            return await inner.call(request)
+        except Error as error:
+            first = error
+        return await self._retry(request, inner, first)
+
+    async def _retry(self, request: Request, inner: Service, first: Error) -> EventStream:
         # One for each call, since tenacity keeps its state by thread and not by task.
         retrying = tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception(self._is_retryable),
@@ -66,9 +73,11 @@ class Retry:
             sleep=asyncio.sleep,
             reraise=True,
         )
-        sent = False
+        sent = first.sent
         async for attempt in retrying:
             with attempt:
+                if attempt.retry_state.attempt_number == 1:
+                    raise first
                 try:
                     return await inner.call(request)
                 except Error as error:

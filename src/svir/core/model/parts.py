@@ -97,6 +97,17 @@ class Text(Part):
         return {"text": body}
 
 
+_set_text, _set_opaque = vars(Text)["text"].__set__, vars(Text)["opaque"].__set__
+
+
+def text_event(text: str) -> Text:
+    """`Text(text)` in a third of the time, for the path of every token."""
+    event = object.__new__(Text)
+    _set_text(event, text)
+    _set_opaque(event, None)
+    return event
+
+
 @dataclass(frozen=True, slots=True)
 class Reasoning(Part):
     """The model's reasoning, or, as an event, the next piece of it.

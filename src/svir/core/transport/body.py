@@ -75,6 +75,9 @@ async def read_error_body(reply: RawResponse, limit: int, seconds: float) -> byt
 
 async def drain(reply: RawResponse) -> None:
     """After a complete answer, wait briefly for the body's end. Nothing here can fail it."""
+    if reply.has_arrived():
+        reply.read_to_the_end = True
+        return
     with suppress(Exception):
         async with asyncio.timeout(_GRACE_SECONDS):
             async for _ in reply.body:

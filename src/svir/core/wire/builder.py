@@ -10,7 +10,15 @@ from svir.core.errors import ConfigError, ProtocolError, ResponseLimitError
 from svir.core.model.completion import Completion, FinishReason, Timing, Usage
 from svir.core.model.events import Event, Progress, ToolCallDelta
 from svir.core.model.limits import Limits
-from svir.core.model.parts import Opaque, Part, Reasoning, ReasoningSource, Text, ToolCall
+from svir.core.model.parts import (
+    Opaque,
+    Part,
+    Reasoning,
+    ReasoningSource,
+    Text,
+    ToolCall,
+    text_event,
+)
 from svir.core.model.values import Json
 from svir.core.wire.surrogates import Joiner, repair_surrogates
 from svir.core.wire.think import ThinkMode, ThinkSplitter
@@ -154,7 +162,7 @@ class CompletionBuilder:
             if draft is None or draft.source is not source:
                 draft = self._add(Draft(source))
         draft.pieces.append(piece)
-        self._emit(Text(piece) if source is None else Reasoning(piece, source=source))
+        self._emit(text_event(piece) if source is None else Reasoning(piece, source=source))
         self._last_token = self.now
         if self._first_token is None:
             self._first_token = self.now

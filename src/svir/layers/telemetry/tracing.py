@@ -1,5 +1,6 @@
 """One span from the call to the end of its stream, and the metrics that go with it."""
 
+import asyncio
 from collections.abc import Mapping
 from typing import Any
 
@@ -19,7 +20,6 @@ from svir import (
     current_route,
     layer,
 )
-from svir.layers._helpers import clock
 from svir.layers._helpers.error_fields import kind_of
 from svir.layers.kit import call_with_end, on_note
 from svir.layers.telemetry import conventions
@@ -51,25 +51,39 @@ class Tracing:
         self._tracer = trace.get_tracer("svir", tracer_provider=tracer_provider)
         self._metrics = conventions.Metrics(meter, legacy=legacy_metrics)
         self._content = content
+        self._uses_globals = tracer_provider is None and meter_provider is None
 
     def wrap(self, inner: Service) -> Service:
         return layer(self._call).wrap(inner)
 
     async def _call(self, request: Request, inner: Service) -> EventStream:
+        if self._uses_globals and not _has_sdk():
+            return await inner.call(_with_trace_headers(request))
         call = _TracedCall(self._tracer, self._metrics, request, self._content)
         token = context.attach(trace.set_span_in_context(call.span))
         try:
-            if call.span.get_span_context().is_valid:
-                headers: dict[str, str] = {}
-                _PROPAGATOR.inject(headers)
-                request = request.with_headers(headers)
             with on_note(call.noted):
-                stream = await call_with_end(inner, request, call.ended)
+                stream = await call_with_end(inner, _with_trace_headers(request), call.ended)
         finally:
             context.detach(token)
         call.started(stream.response)
         stream.on_event(call.saw)
         return stream
+
+
+def _has_sdk() -> bool:
+    """Until an application installs providers, the API's own stand in, and they record nothing."""
+    return not (
+        type(trace.get_tracer_provider()).__module__ == "opentelemetry.trace"
+        and type(metrics.get_meter_provider()).__module__ == "opentelemetry.metrics._internal"
+    )
+
+
+def _with_trace_headers(request: Request) -> Request:
+    headers: dict[str, str] = {}
+    if trace.get_current_span().get_span_context().is_valid:
+        _PROPAGATOR.inject(headers)
+    return request.with_headers(headers) if headers else request
 
 
 class _TracedCall:
@@ -81,7 +95,8 @@ class _TracedCall:
         self._route = current_route()
         self._response: Response | None = None
         self._call = conventions.of_call(request)
-        self._began = clock.now()
+        self._now = asyncio.get_running_loop().time
+        self._began = self._now()
         self._first_event: float | None = None
         self._first_chunk = self._last_chunk = 0.0
         self._chunks = 0
@@ -102,16 +117,16 @@ class _TracedCall:
             self.span.add_event(event, attributes)
 
     def started(self, response: Response | None) -> None:
-        self._first_event, self._response = clock.now(), response
+        self._first_event, self._response = self._now(), response
 
     def saw(self, event: Event) -> None:
         if type(event) is Progress:
             self._first_event = None
         elif not self._chunks:  # The first event came when the call returned, not when it was read.
-            self._first_chunk = self._last_chunk = self._first_event or clock.now()
+            self._first_chunk = self._last_chunk = self._first_event or self._now()
             self._chunks = 1
         elif type(event) is not Completed:
-            self._last_chunk = clock.now()
+            self._last_chunk = self._now()
             self._chunks += 1
 
     def ended(self, outcome: Outcome) -> None:
@@ -125,7 +140,7 @@ class _TracedCall:
             self._metrics.record(
                 shared,
                 outcome.usage,
-                duration=clock.now() - self._began,
+                duration=self._now() - self._began,
                 first_chunk=first_chunk,
                 per_chunk=(self._last_chunk - self._first_chunk) / gaps if gaps > 0 else None,
             )

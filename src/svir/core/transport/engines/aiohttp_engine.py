@@ -59,7 +59,7 @@ class Aiohttp:
                 raise
             raise _before_the_reply(error) from _without_credentials(error)
         chunks = _Chunks(response)
-        reply = RawResponse(response.status, _joined(response), chunks)
+        reply = RawResponse(response.status, _joined(response), chunks, response.content.is_eof)
         try:
             yield reply
         except _FAILURES as error:

@@ -4,7 +4,7 @@ import asyncio
 import socket
 import ssl
 import struct
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -23,6 +23,7 @@ class RawResponse:
     status: int
     headers: dict[str, str]
     body: AsyncIterator[bytes]
+    has_arrived: Callable[[], bool] = bool  # Whether the whole body is known to be here.
     read_to_the_end: bool = False
     # What went out, if an auth flow or the user's own HTTP client could add credentials to it.
     request_headers: Mapping[str, str] = field(default_factory=dict, repr=False)
