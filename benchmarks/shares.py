@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import io
 import re
 import signal
@@ -15,6 +16,7 @@ from benchmarks.worker import WORK, cpu_seconds
 
 SECONDS = 4
 PLACES = {
+    "Cycle collector": "^gc$",
     "Event loop and system calls": r"/asyncio/|/selectors|/socket\.py",
     "HTTP engine": r"/(aiohttp|httpx|httpcore|h11|anyio|yarl|sniffio)/",
     "Encoding and decoding": r"/core/(wire|model)/",
@@ -28,11 +30,17 @@ async def samples(url: str, engine: str, work: str) -> Counter[str]:
     ask, files = CONTENDERS[f"svir, {engine}"][1](url), Counter[str]()
     await cpu_seconds(ask, *WORK["calls"])
     signal.signal(signal.SIGPROF, lambda _, frame: files.update([frame.f_code.co_filename]))
+    collections: list[float] = []  # No signal is handled during one, so they are timed instead.
+    gc.callbacks.append(lambda phase, info: collections.append(time.process_time()))
     signal.setitimer(signal.ITIMER_PROF, 0.001, 0.001)
-    began = time.monotonic()
+    began, cpu = time.monotonic(), time.process_time()
     while time.monotonic() - began < SECONDS or files.total() < 300:
         await cpu_seconds(ask, *WORK[work])
     signal.setitimer(signal.ITIMER_PROF, 0)
+    gc.callbacks.pop()
+    del files[__file__]
+    share = (sum(collections[1::2]) - sum(collections[::2])) / (time.process_time() - cpu)
+    files["gc"] = round(files.total() * share / (1 - share))
     places = Counter[str]()
     for file, count in files.items():
         places[next(name for name, pattern in PLACES.items() if re.search(pattern, file))] += count

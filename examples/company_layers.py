@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Mapping, MutableMapping
 
 import svir
 from svir import Client, Completion, EventStream, Layer, Outcome, Request, Service, Usage
+from svir.layers import call_with_end
 from svir.testing import FakeService
 
 EMAIL = re.compile(r"[\w.+-]{1,64}@[\w-]+(\.[\w-]+)+")
@@ -63,9 +64,7 @@ def cache_in(answers: MutableMapping[tuple[str, str], Completion]) -> Layer:
 
         if done := answers.get(key := (request.context["tenant"], request.to_json())):
             return EventStream.of(done)
-        stream = await inner.call(request)
-        stream.on_end(keep)
-        return stream
+        return await call_with_end(inner, request, keep)
 
     return cache
 

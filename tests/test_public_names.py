@@ -1,6 +1,7 @@
 """Every name here is a promise: add to these lists, and never take away."""
 
 import ast
+import graphlib
 import subprocess
 import sys
 
@@ -11,6 +12,7 @@ import svir.layers
 import svir.testing
 from tests.support import ROOT
 
+SOURCE = ROOT / "src/svir"
 PUBLIC = {
     svir: """
         AttachmentError AuthenticationError BadRequestError BlockingClient BlockingStream Client
@@ -23,8 +25,9 @@ PUBLIC = {
         UnsupportedError Usage current_route layer
     """,
     svir.layers: """
-        Auth Balance CircuitBreaker ConcurrencyLimit Fallback Hedge Logging RateLimit RateStore
-        RedisStore Reservation Retry RetryBudget Timeout Token Tracing note standard
+        Attempt Auth Balance CircuitBreaker ConcurrencyLimit Fallback Hedge Logging RateLimit
+        RateStore RedisStore Reservation Retry RetryBudget Timeout Token Tracing call_with_end
+        note on_note server_failed standard
     """,
     svir.testing: "FakeServer FakeService ReceivedRequest Reply check_layer",
 }
@@ -42,13 +45,32 @@ def test_every_public_name_has_a_docstring_of_its_own(module):
         assert docstring and not docstring.startswith(f"{name}("), name
 
 
+def imports_in(file):
+    for node in ast.walk(ast.parse(file.read_bytes())):
+        if isinstance(node, ast.ImportFrom):
+            yield node.module
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+
+
 def imports_of(folder):
-    for file in (ROOT / "src/svir" / folder).rglob("*.py"):
-        for node in ast.walk(ast.parse(file.read_bytes())):
-            if isinstance(node, ast.ImportFrom):
-                yield node.module
-            elif isinstance(node, ast.Import):
-                yield from (alias.name for alias in node.names)
+    return [name for file in (SOURCE / folder).rglob("*.py") for name in imports_in(file)]
+
+
+def test_no_import_is_circular():
+    def name_of(file):
+        return ".".join(file.relative_to(SOURCE.parent).with_suffix("").parts)
+
+    files = SOURCE.rglob("*.py")
+    graph = {name_of(each).removesuffix(".__init__"): set(imports_in(each)) for each in files}
+    assert set(graph) <= set(graphlib.TopologicalSorter(graph).static_order())
+
+
+def test_layers_reach_the_core_only_through_the_kit_and_their_helpers():
+    files = SOURCE.glob("layers/**/*.py")
+    reaching = [f for f in files if any(each.startswith("svir.core") for each in imports_in(f))]
+    assert {f.name for f in reaching if f.parent.name != "_helpers"} == {"kit.py"}
 
 
 @pytest.mark.parametrize(
@@ -58,7 +80,9 @@ def imports_of(folder):
         ("core/model", ("asyncio", "httpx", "svir.core.wire", "svir.core.transport")),
         ("core/wire", ("asyncio", "httpx", "svir.core.transport", "svir.core.client")),
         ("core/transport", ("svir.core.client",)),
-        ("layers", ("svir.core", "svir.testing")),
+        ("core/runtime", ("svir.core.stream", "svir.core.call", "svir.core.transport")),
+        ("core/stream", ("svir.core.call", "svir.core.transport", "svir.core.wire")),
+        ("layers", ("svir.testing",)),
     ],
 )
 def test_imports_run_one_way(folder, forbidden):
@@ -68,4 +92,6 @@ def test_imports_run_one_way(folder, forbidden):
 def test_optional_packages_are_not_imported_until_they_are_used():
     code = "import sys, svir, svir.layers, svir.testing; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert {"pydantic", "aiohttp", "redis", "httpx"}.isdisjoint(loaded)
+    assert {"pydantic", "aiohttp", "redis", "httpx", "structlog", "opentelemetry"}.isdisjoint(
+        loaded
+    )

@@ -160,3 +160,21 @@ async def test_a_missing_async_or_await_is_named():
         pass
     with pytest.raises(TypeError, match=r"await client\.stream"):
         aiter(client.stream(REQUEST))
+
+
+async def test_with_settings_replaces_fields_of_every_request():
+    service = FakeService(lambda request: "ok")
+    client = Client(service).with_settings(model=" other ", seed=None, stop=iter(["x"]))
+    request = svir.Request("m", seed=1, max_tokens=5, context={"tenant": 1})
+    await client.complete(request)
+    with client.blocking() as blocking:
+        blocking.with_settings(max_tokens=9).complete(request)
+    assert service.requests == [svir.Request("other", max_tokens=n, stop=["x"]) for n in (5, 9)]
+    assert service.requests[0].context == {"tenant": 1}
+    assert repr(client) == "Client(with_settings(model, seed, stop) -> FakeService)"
+
+
+@pytest.mark.parametrize("fields", [{"modle": "m"}, {"max_tokens": 0}, {"_call": None}])
+def test_with_settings_refuses_a_senseless_field_at_once(fields):
+    with pytest.raises(ConfigError, match=min(fields)):
+        Client(FakeService()).with_settings(**fields)

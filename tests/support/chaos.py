@@ -1,4 +1,4 @@
-"""Calls over real sockets, through every layer, while servers and callers misbehave at random.
+"""Calls over real sockets, through every layer, while servers, layers and callers misbehave.
 
 Run it with `scripts/chaos [calls] [seed]`. The test suite runs 2,000 calls.
 """
@@ -19,6 +19,7 @@ from svir import Client, Request, Text
 from svir.layers import Balance, ConcurrencyLimit, Timeout
 from svir.testing import FakeServer, FakeService, Reply
 from tests.support import CLIENTS, eventually
+from tests.support.careless import HABITS, Careless, rejects_after_a_look
 from tests.support.stack import full_stack
 from tests.support.telemetry import Telemetry
 
@@ -70,6 +71,10 @@ class Chaos:
             self.faults.append(f"{request.system} was repeated after it had started")
         return await inner.call(request)
 
+    async def careless(self, request, inner, kept):
+        habit = rejects_after_a_look if self.random.random() < 0.02 else self.random.choice(HABITS)
+        return await habit(request, inner, kept)
+
     async def read(self, client, name, manner):
         text = ""
         stream = await client.stream(Request("m", system=name))
@@ -111,6 +116,15 @@ def objects_in_memory():
 
 
 async def run(calls, seed, engine):
+    """The cycle collector runs only between batches, once every call is seen to have ended."""
+    gc.disable()
+    try:
+        return await run_batches(calls, seed, engine)
+    finally:
+        gc.enable()
+
+
+async def run_batches(calls, seed, engine):
     chaos, telemetry, loop = Chaos(seed), Telemetry(), asyncio.get_running_loop()
     loop.set_exception_handler(lambda _, report: chaos.faults.append(report))
     tasks, files, memory = asyncio.all_tasks(), len(os.listdir("/dev/fd")), []
@@ -128,7 +142,8 @@ async def run(calls, seed, engine):
             failures=5,
             cooldown=0.02,
         )
-        client = Client(Balance(members), layers=[*telemetry.layers, *layers])
+        careless = [Careless(chaos.careless) for _ in range(2)]
+        client = Client(Balance(members), [careless[0], *telemetry.layers, careless[1], *layers])
 
         async def caller(names):
             for name in names:
@@ -138,12 +153,15 @@ async def run(calls, seed, engine):
             names = iter(range(batch, min(batch + 500, calls)))
             await asyncio.gather(*(caller(names) for _ in range(CALLERS)))
             await eventually(lambda: telemetry.open_spans == 0)
+            await every_slot_is_free(layers)
+            await eventually(
+                lambda: len(asyncio.all_tasks() - tasks) <= 2 * server.open_connections
+            )
             assert len(telemetry.spans) == sum("outcome" in line for line in telemetry.lines)
             for record in (telemetry.spans, telemetry.lines, server.requests):
                 record.clear()
             memory.append(objects_in_memory())
 
-        await every_slot_is_free(layers)
         for each in (client, spare, *members):
             await each.aclose()
         await eventually(lambda: server.open_connections == 0)

@@ -127,7 +127,7 @@ class _Trial:
         if self._repeated:
             self.fail("repeats a started request", "the caller may already have shown its answer")
         if not task.done():
-            self.fail("blocks later calls", "a call never ended; give back what the last one took")
+            self.fail("blocks later calls", "a call never ended; release what the last one took")
         self._crash = task.exception()
         await self._check_nothing_is_left()
         return task.result()

@@ -8,6 +8,7 @@ import msgspec
 import pydantic
 import pytest
 
+import svir
 from svir import ConfigError, InvalidDataError, Request
 from tests.support import answer
 
@@ -114,3 +115,30 @@ class Loose:
 def test_a_type_that_strict_mode_cannot_say_is_refused_by_name(kind, named):
     with pytest.raises(ConfigError, match=named):
         Request("m", response_format=kind)
+
+
+@dataclass
+class Sum:
+    terms: "list[Sum | Product | int]"
+    plus: bool
+
+
+@dataclass
+class Product:
+    terms: "list[Sum | Product | int]"
+    times: bool
+
+
+def test_a_recursive_union_is_read_in_one_pass_and_fails_briefly():
+    def nested(leaf):
+        text = '{"plus": 0, "times": true, "terms": [' * 40 + leaf + "]}" * 40
+        return svir.Completion(parts=[text], finish="stop")
+
+    node = nested("7").parse(Product)
+    for _ in range(40):
+        assert type(node) is Product
+        [node] = node.terms
+    assert node == 7
+    with pytest.raises(svir.InvalidDataError, match="Expected `int`") as caught:
+        nested("null").parse(Product)
+    assert len(str(caught.value)) < 2000

@@ -25,7 +25,7 @@ class Record:
     def __init__(self) -> None:
         self.route = Route()
         self._loop = asyncio.get_running_loop()
-        self._failed = False
+        self._ended = False
         self._answer: Channel | None = None
         self._streams: dict[Channel, None] = {}
 
@@ -39,7 +39,7 @@ class Record:
 
     @property
     def is_running(self) -> bool:
-        return not self._failed and (self._answer is None or self._answer.outcome is None)
+        return not self._ended and (self._answer is None or self._answer.outcome is None)
 
     def marked(self, request: Request) -> Request:
         return request._with_checked(_call=weakref.ref(self))
@@ -53,16 +53,17 @@ class Record:
     def answer(self, channel: Channel) -> None:
         """This is the stream that the caller gets."""
         self._answer, channel.holder = channel, None
-        channel.after_cleanup(self._close_forgotten_streams)
+        channel.after_cleanup(self._end)
 
     async def fail(self) -> None:
         """The caller gets an error."""
-        self._failed = True
-        for channel in self._close_forgotten_streams():
+        for channel in self._end():
             await channel.cleaned_up()
 
-    def _close_forgotten_streams(self) -> list[Channel]:
+    def _end(self) -> list[Channel]:
+        """Close the streams that the layers forgot, and return them."""
         streams, self._streams = self._streams, {}
+        self._ended, self._answer = True, None
         return [closed for channel in streams if (closed := _close_unless_in_use(channel))]
 
 

@@ -44,7 +44,7 @@ class Opaque(Stored):
 
 
 class Part(Stored):
-    """The base of everything that a message can hold. `Part.from_json` gives the right subclass."""
+    """The base of everything that a message can hold. `from_json` returns the right subclass."""
 
     __slots__ = ()
     _kind: ClassVar[str]

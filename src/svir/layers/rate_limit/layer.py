@@ -36,7 +36,7 @@ from svir.layers.rate_store import RateStore, Reservation
 
 Limit = int | Callable[[Request], int | None] | None
 
-# Nothing tells this process when another one gives tokens back.
+# Nothing tells this process when another one refunds tokens.
 _SHARED_POLL_SECONDS = 0.25
 
 
@@ -56,7 +56,7 @@ class RateLimit:
     refused with an HTTP status gets its tokens back.
 
     Args:
-        requests: A number, or a function of the request that gives one (None for no limit).
+        requests: A number, or a function of the request that returns one (None for no limit).
         tokens: The same, for input and output tokens together.
         per: The length of the window.
         key: `key(request)` gives each tenant a limit of its own. Keys are compared as text.

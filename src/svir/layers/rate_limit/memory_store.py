@@ -106,7 +106,7 @@ class MemoryStore:
         while windows and windows[key := next(iter(windows))].expires_at <= now:
             del windows[key]
         if not windows:
-            windows.clear()  # Unlike `del`, this gives the table's memory back.
+            windows.clear()  # Unlike `del`, this frees the table's memory.
 
     def _sweep_later(self, per: float) -> None:
         """So that keys are forgotten even if no call ever comes again."""

@@ -17,6 +17,7 @@ from svir.core.transport.engines import environment, interface
 from svir.core.transport.engines.interface import RawResponse
 
 _FAILURES = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
+_SURELY_SENT_BYTES = 64 * 1024
 _TLS_RECORD_BYTES = 17 * 1024
 
 
@@ -49,7 +50,7 @@ class Aiohttp:
                 method,
                 URL(url, encoded=True),
                 headers={name: str(value) for name, value in headers.items()},
-                data=None if body is None else aiohttp.BytesPayload(body),
+                data=None if body is None else _Body(body),
                 proxy=self._proxy,
                 allow_redirects=False,
             )
@@ -66,7 +67,9 @@ class Aiohttp:
             raise interface.connection_lost(error, replied=True) from _without_credentials(error)
         finally:
             chunks.stop_watching()
-            self._connector.end(lease, replied=True, reusable=response.connection is None)
+            # A refusal may have come before a large request was read, and TLS hides the rest.
+            was_read = response.ok or len(body or b"") <= _SURELY_SENT_BYTES
+            self._connector.end(lease, replied=True, reusable=was_read and not response.connection)
             if reply.read_to_the_end:
                 response.release()
             else:
@@ -74,6 +77,14 @@ class Aiohttp:
 
     async def aclose(self) -> None:
         await self._session.close()
+
+
+class _Body(aiohttp.BytesPayload):
+    """Without aiohttp's warning about a large body, which is in memory whatever its size."""
+
+    def __init__(self, body: bytes) -> None:
+        super().__init__(b"")
+        self._value, self._size = body, len(body)
 
 
 class _Lease:

@@ -10,7 +10,7 @@ class Details:
         self._entries: list[tuple[Json, list[str]]] = []
 
     def add(self, piece: Json) -> str:
-        """Take in a piece, and give its visible text."""
+        """Take in a piece, and return its visible text."""
         if not self._continues(piece):
             self._entries.append(({}, []))
         entry, texts = self._entries[-1]

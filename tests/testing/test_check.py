@@ -5,15 +5,7 @@ import pytest
 
 import svir
 from svir.testing import check_layer
-
-
-def keeps_the_stream_in_a_callback():
-    async def broken(request, inner):
-        stream = await inner.call(request)
-        stream.on_end(lambda outcome: stream.response)
-        return stream
-
-    return svir.layer(broken)
+from tests.support import careless
 
 
 def loses_the_stream_when_cancelled():
@@ -118,7 +110,6 @@ def always_raising(error):
         (sends_twice, "repeats a started request"),
         (always_raising(svir.ServerError), "fails a good answer"),
         (always_raising(svir.RejectedError), "fails a good answer.*request="),
-        (keeps_the_stream_in_a_callback, "leaves an inner stream open, after a dropped stream"),
         (loses_the_stream_when_cancelled, "leaves an inner stream open, after a cancellation"),
         (starts_a_task, "leaves a task running"),
         (retries_everything, "swallows a cancellation"),
@@ -165,3 +156,8 @@ async def test_a_layer_that_forgets_to_return_or_is_given_as_itself_is_told_so()
         await check_layer(lambda: forgetful)
     with pytest.raises(svir.ConfigError, match="lambda"):
         await check_layer(forgetful)
+
+
+@pytest.mark.parametrize("habit", [careless.makes_a_cycle, careless.keeps_the_stream])
+async def test_a_layer_may_keep_the_stream_that_it_returns(habit):
+    await check_layer(lambda: careless.Careless(habit))
