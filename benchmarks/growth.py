@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 import httpx
 
 from svir import Client, Completion, EventStream, Request, Usage
-from svir.layers import ConcurrencyLimit, RateLimit
+from svir.layers import AdaptiveLimit, ConcurrencyLimit, RateLimit
 
 END = b'data: {"choices": [{"delta": {}, "finish_reason": "stop"}]}\n\n'
 TENANTS = 1_000_000
@@ -78,11 +78,11 @@ async def idle_tenants() -> None:
         return request.model
 
     layers = [RateLimit(requests=9, tokens=99, per=1, key=key), ConcurrencyLimit(1, key=key)]
-    client, blocks = Client(Instant(), layers), []
+    client, blocks = Client(Instant(), [*layers, AdaptiveLimit(key=key)]), []
     for tenant in range(TENANTS + 1):
         await client.complete(Request(str(tenant)))
         if tenant in (0, TENANTS):
-            await asyncio.sleep(2)
+            await asyncio.sleep(75)
             gc.collect()
             blocks.append(sys.getallocatedblocks())
     print(f"\nMemory blocks in use: {blocks[0]:,} before {TENANTS:,} tenants, {blocks[1]:,} after.")

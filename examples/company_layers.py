@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Mapping, MutableMapping
 
 import svir
 from svir import Client, Completion, EventStream, Layer, Outcome, Request, Service, Usage
-from svir.layers import call_with_end
+from svir.layers import Router, call_with_end
 from svir.testing import FakeService
 
 EMAIL = re.compile(r"[\w.+-]{1,64}@[\w-]+(\.[\w-]+)+")
@@ -69,19 +69,6 @@ def cache_in(answers: MutableMapping[tuple[str, str], Completion]) -> Layer:
     return cache
 
 
-class Router:
-    """A service that sends each request to the one whose prefix its model's name has."""
-
-    def __init__(self, services: Mapping[str, Service]) -> None:
-        self._services = services
-
-    async def call(self, request: Request) -> EventStream:
-        for prefix, service in self._services.items():
-            if request.model.startswith(prefix):
-                return await service.call(request)
-        raise svir.RejectedError(f"No server has the model {request.model!r}.", reason="no_route")
-
-
 async def main() -> None:
     done = Completion(
         parts=["Write to ann@example.com today."], finish="stop", usage=Usage(input=60, output=40)
@@ -89,7 +76,7 @@ async def main() -> None:
     vendor = FakeService(lambda request: ["Write to an", "n@exam", "ple.com today.", done])
     keys = {"acme": "key-1", "zeta": "key-2"}
     layers = [cache_in({}), spending_cap(100), redact_emails, key_per_tenant(keys)]
-    async with Client(Router({"gpt-": vendor}), layers=layers) as client:
+    async with Client(Router({"gpt-*": vendor}), layers=layers) as client:
         for tenant, prompt in [
             ("acme", "Who?"),
             ("acme", "Who?"),

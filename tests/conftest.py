@@ -7,7 +7,7 @@ import pytest
 import structlog
 from hypothesis import HealthCheck, settings
 
-from tests.support.clock import make_time_virtual
+from benchmarks.virtual_time import make_time_virtual
 from tests.support.telemetry import Telemetry
 
 settings.register_profile(
@@ -50,9 +50,9 @@ async def loop_errors():
 
 
 @pytest.fixture
-async def clock(monkeypatch):
+async def clock():
     """Makes time virtual, and gives a function for the seconds since the test began."""
-    return make_time_virtual(monkeypatch)
+    return make_time_virtual()
 
 
 @pytest.fixture

@@ -25,9 +25,9 @@ PUBLIC = {
         UnsupportedError Usage current_route layer
     """,
     svir.layers: """
-        Attempt Auth Balance CircuitBreaker ConcurrencyLimit Fallback Hedge Logging RateLimit
-        RateStore RedisStore Reservation Retry RetryBudget Timeout Token Tracing call_with_end
-        note on_note server_failed standard
+        AdaptiveLimit Attempt Auth Balance CircuitBreaker ConcurrencyLimit Fallback Hedge Logging
+        RateLimit RateStore RedisStore Reservation Retry RetryBudget Router Timeout Token Tracing
+        call_with_end note on_note server_failed standard
     """,
     svir.testing: "FakeServer FakeService ReceivedRequest Reply check_layer",
 }

@@ -3,6 +3,7 @@ import pickle
 import pytest
 
 import svir
+from tests.support import read
 
 CLASSES = svir.Error.__subclasses__()
 
@@ -34,3 +35,13 @@ def test_the_servers_message_is_quoted_bounded_and_on_one_line():
     text = str(svir.ServerError("It failed.", server_message="a\nb\x1b[2J" + "c" * 9999))
     assert text.startswith("It failed. The server said: a b")
     assert len(text) < 400 and text.isprintable()
+
+
+async def test_an_error_with_a_status_has_its_response_which_is_never_shown_or_pickled():
+    _, error = await read(b"{}", status=429, headers={"x-ratelimit-scope": "team-maps"})
+    assert (error.response.status, error.response.headers["x-ratelimit-scope"]) == (
+        429,
+        "team-maps",
+    )
+    assert "team-maps" not in f"{error} {error!r} {pickle.dumps(error)}"
+    assert pickle.loads(pickle.dumps(error)).response is svir.ServerError().response is None

@@ -4,7 +4,7 @@ import svir
 from svir import Client, RejectedError, Request, ServerError
 from svir.layers import Fallback
 from svir.testing import FakeService
-from tests.support import REQUEST
+from tests.support import REQUEST, served
 
 
 @pytest.mark.parametrize(
@@ -51,3 +51,23 @@ async def test_when_both_fail_the_second_error_carries_the_first():
             REQUEST
         )
     assert second.__context__ is first and second.sent
+
+
+@pytest.mark.parametrize("first", [ServerError(), svir.AuthenticationError(status=401)])
+async def test_a_list_is_tried_in_order(first):
+    spares = [FakeService(first), FakeService("second"), FakeService("third")]
+    done = await Client(FakeService(ServerError()), [Fallback(spares)]).complete(REQUEST)
+    assert (done.text, [len(each.requests) for each in spares]) == ("second", [1, 1, 0])
+
+
+async def test_one_that_cannot_express_the_request_is_passed_over(telemetry):
+    request, own = REQUEST.replace(seed=1), ServerError(status=503)
+    async with served(api="messages") as (server, seedless):
+        layers = [*telemetry.layers, Fallback([seedless, FakeService("ok")])]
+        assert (await Client(FakeService(own), layers).complete(request)).text == "ok"
+        layers = [Fallback(FakeService("outer")), Fallback(seedless)]
+        assert (await Client(FakeService(own), layers).complete(request)).text == "outer"
+        with pytest.raises(ServerError) as caught:
+            await Client(FakeService(own), [Fallback([seedless] * 2)]).complete(request)
+    assert caught.value is own and server.requests == []
+    assert "seed" in telemetry.notes[1]["cause"]

@@ -87,3 +87,9 @@ async def test_a_budget_forgets_after_ten_seconds_and_always_allows_a_few(clock)
     assert sum(budget.withdraw() for _ in range(9)) == 5
     await asyncio.sleep(11)
     assert sum(budget.withdraw() for _ in range(9)) == 2
+
+
+async def test_retry_after_zero_does_not_remove_the_backoff(clock):
+    service = FakeService(*[svir.RateLimitedError(retry_after=0) for _ in range(2)], "ok")
+    await Client(service, [Retry()]).complete(REQUEST)
+    assert 0.75 <= clock() <= 1.5

@@ -8,6 +8,7 @@ import pytest
 import svir
 from svir import Client, ConfigError, Request, Text
 from svir.layers import (
+    AdaptiveLimit,
     Auth,
     Balance,
     CircuitBreaker,
@@ -19,6 +20,7 @@ from svir.layers import (
     RedisStore,
     Retry,
     RetryBudget,
+    Router,
     Timeout,
     Tracing,
     standard,
@@ -41,11 +43,17 @@ class Balanced:
         return Balance([inner, inner])
 
 
+class Routed:
+    def wrap(self, inner):
+        return Router({"*": inner})
+
+
 def spare():
     return FakeService(lambda request: "spare")
 
 
 LAYERS = {
+    "AdaptiveLimit": AdaptiveLimit,
     "Auth": lambda: Auth(get_token),
     "Auth in a thread": lambda: Auth(lambda: "token"),
     "Balance": Balanced,
@@ -56,6 +64,7 @@ LAYERS = {
     "Logging": Logging,
     "RateLimit": lambda: RateLimit(requests=4, tokens=999),
     "Retry": lambda: Retry(backoff=0, budget=RetryBudget()),
+    "Router": Routed,
     "Timeout": lambda: Timeout(first_token=9, silence=9, total=9),
     "Tracing": Tracing,
     "standard": lambda: Stack(*standard()),
@@ -72,15 +81,19 @@ async def test_every_built_in_layer_keeps_the_rules(name, loop_errors):
 @pytest.mark.parametrize(
     "make",
     [
+        lambda: AdaptiveLimit(key="model"),
+        lambda: AdaptiveLimit(max_wait=-1),
         lambda: Auth("sk-key"),
         lambda: Auth(get_token, header="x y"),
         lambda: Balance([]),
         lambda: Balance(["http://host"]),
+        lambda: Balance([spare()], key="user"),
         lambda: CircuitBreaker(0),
         lambda: ConcurrencyLimit(0),
         lambda: ConcurrencyLimit(1, queue=-1),
         lambda: ConcurrencyLimit(1, key="tenant"),
         lambda: Fallback("http://host"),
+        lambda: Fallback([]),
         lambda: Hedge(-1),
         lambda: RateLimit(),
         lambda: RateLimit(requests=-1),
@@ -91,6 +104,11 @@ async def test_every_built_in_layer_keeps_the_rules(name, loop_errors):
         lambda: Retry(-1),
         lambda: Retry(budget=0.2),
         lambda: RetryBudget(-1),
+        lambda: Router({}),
+        lambda: Router({"": spare()}),
+        lambda: Router({"gpt-*-mini": spare()}),
+        lambda: Router({"a": spare(), "a ": spare()}),
+        lambda: Router({"smart": "http://host"}),
         lambda: Timeout(total=0),
         lambda: Timeout(silence=math.nan),
         lambda: Timeout(first_token="5"),
@@ -213,7 +231,8 @@ async def test_idle_tenants_are_forgotten(clock):
     def key(request):
         return request.model
 
-    layers = [RateLimit(requests=1, tokens=99, key=key), ConcurrencyLimit(1, key=key)]
+    limits = RateLimit(requests=1, tokens=99, key=key), ConcurrencyLimit(1, key=key)
+    layers = [*limits, AdaptiveLimit(key=key)]
     instant = type(
         "Instant", (), {"call": lambda _, r: asyncio.sleep(0, svir.EventStream.of(answer()))}
     )

@@ -1,13 +1,23 @@
 import asyncio
 import os
 import signal
+from contextlib import suppress
 
 import pytest
 
 import svir
 from svir import Client, Request, Text
-from svir.layers import standard
-from tests.support import CLIENTS, ROOT, program, run_example, start, unavailable, unused_port
+from svir.layers import Balance, Retry, standard
+from tests.support import (
+    CLIENTS,
+    ROOT,
+    eventually,
+    program,
+    run_example,
+    start,
+    unavailable,
+    unused_port,
+)
 
 START_ONE = 'eval "$(scripts/local-model)"'
 ENDLESS = "Write a very long story about the sea, with many chapters."
@@ -52,37 +62,91 @@ async def test_an_unknown_model_is_a_bad_request(url, api):
             await client.complete(Request("no-such-model").user("hi"))
 
 
+class Ollama:
+    """Another server on the same weights, which a test may kill."""
+
+    def __init__(self, home):
+        self._home, self._port = home, unused_port()
+        self.url = f"http://127.0.0.1:{self._port}"
+        self.start()
+
+    def start(self):
+        variables = {
+            "HOME": str(self._home),
+            "OLLAMA_HOST": f"127.0.0.1:{self._port}",
+            "OLLAMA_MODELS": str(ROOT / ".servers/models"),
+            "OLLAMA_NO_CLOUD": "1",
+            "OLLAMA_NOPRUNE": "1",
+        }
+        command, environment = (
+            [program("ollama", install=START_ONE), "serve"],
+            os.environ | variables,
+        )
+        self._process = start(command, self._port, env=environment, start_new_session=True)
+
+    def kill(self):
+        if self._process.returncode is None:
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+
+
 @pytest.fixture
 def own_ollama(model, tmp_path):
-    """A second server on the same weights, which a test may kill."""
     if not (ROOT / ".servers/models").exists():
         unavailable(f"No local weights. Fetch them: {START_ONE}")
-    port = unused_port()
-    variables = {
-        "HOME": str(tmp_path),
-        "OLLAMA_HOST": f"127.0.0.1:{port}",
-        "OLLAMA_MODELS": str(ROOT / ".servers/models"),
-        "OLLAMA_NO_CLOUD": "1",
-        "OLLAMA_NOPRUNE": "1",
-    }
-    command = [program("ollama", install=START_ONE), "serve"]
-    process = start(command, port, env=os.environ | variables, start_new_session=True)
-    yield process, f"http://127.0.0.1:{port}"
-    if process.returncode is None:
-        os.killpg(process.pid, signal.SIGKILL)
-    process.wait()
+    yield (server := Ollama(tmp_path))
+    server.kill()
 
 
 async def test_a_server_killed_in_mid_answer_is_a_truncated_stream_and_no_second_request(
     own_ollama,
 ):
-    (process, url), attempts = own_ollama, []
+    url, attempts = own_ollama.url, []
     count = svir.layer(lambda request, inner: attempts.append(request) or inner.call(request))
     async with Client.openai(url, layers=standard(per_attempt=[count])) as client:
         stream = await client.stream(Request("smollm2", temperature=0).user(ENDLESS))
         await anext(stream)
-        os.killpg(process.pid, signal.SIGKILL)
-        await asyncio.to_thread(process.wait)
+        await asyncio.to_thread(own_ollama.kill)
         with pytest.raises(svir.TruncatedStreamError):
             await stream.completion()
     assert len(attempts) == 1
+
+
+async def test_a_replica_that_is_killed_costs_no_call_and_gets_its_share_back(url, own_ollama):
+    started, answered_by, running = set(), [], True
+
+    @svir.layer
+    async def never_again(request, inner):
+        assert request.system not in started
+        return await inner.call(request)
+
+    async def call_steadily(name):
+        while running:
+            request = Request("smollm2", system=f"{name}{len(started)}", max_tokens=2).user("Hi")
+            async with client.stream(request) as stream:
+                started.add(request.system)
+                answered_by.append(stream.response.endpoint.startswith(own_ollama.url))
+                with suppress(svir.TruncatedStreamError):  # It was killed in mid-answer.
+                    await stream.completion()
+
+    async def share_of_the_next(calls):
+        answered_by.clear()
+        await eventually(lambda: len(answered_by) >= calls, 60)
+        return sum(answered_by) / len(answered_by)
+
+    async with (
+        Client.openai(url, layers=[never_again]) as steady,
+        Client.openai(own_ollama.url, layers=[never_again]) as mortal,
+        Client(Balance([steady, mortal]), [Retry()]) as client,
+        asyncio.TaskGroup() as callers,
+    ):
+        for name in "ab":
+            callers.create_task(call_steadily(name))
+        await eventually(lambda: sum(answered_by) > 2, 60)
+        await asyncio.to_thread(own_ollama.kill)
+        await share_of_the_next(1)
+        assert await share_of_the_next(6) == 0
+        await asyncio.to_thread(own_ollama.start)
+        await eventually(lambda: any(answered_by), 60)
+        assert 0.2 < await share_of_the_next(16) < 0.8
+        running = False

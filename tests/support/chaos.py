@@ -16,7 +16,7 @@ from collections import Counter
 
 import svir
 from svir import Client, Request, Text
-from svir.layers import Balance, ConcurrencyLimit, Timeout
+from svir.layers import Balance, ConcurrencyLimit, Router, Timeout
 from svir.testing import FakeServer, FakeService, Reply
 from tests.support import CLIENTS, eventually
 from tests.support.careless import HABITS, Careless, rejects_after_a_look
@@ -135,7 +135,7 @@ async def run_batches(calls, seed, engine):
             make(server.url, engine=engine, layers=[watch]) for make in CLIENTS.values()
         ]
         layers = full_stack(
-            spare.with_layers(Timeout(silence=STALL)),
+            [spare.with_layers(Timeout(silence=STALL))] * 2,
             slots=SLOTS,
             stall=STALL,
             hedge=0.05,
@@ -143,7 +143,8 @@ async def run_batches(calls, seed, engine):
             cooldown=0.02,
         )
         careless = [Careless(chaos.careless) for _ in range(2)]
-        client = Client(Balance(members), [careless[0], *telemetry.layers, careless[1], *layers])
+        fleet = Router({"m": Balance(members, key=lambda request: request.system[-1])})
+        client = Client(fleet, [careless[0], *telemetry.layers, careless[1], *layers])
 
         async def caller(names):
             for name in names:

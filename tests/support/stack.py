@@ -1,4 +1,5 @@
 from svir.layers import (
+    AdaptiveLimit,
     Auth,
     CircuitBreaker,
     ConcurrencyLimit,
@@ -30,6 +31,7 @@ def full_stack(
         Hedge(hedge),
         RateLimit(requests=10**6, per=1),
         ConcurrencyLimit(2 * slots),
+        AdaptiveLimit(max_wait=stall),
         Auth(get_token),
         Timeout(first_token=stall, silence=stall),
     ]

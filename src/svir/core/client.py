@@ -1,5 +1,6 @@
 """A service with layers around it, and the ways to make one for a model server."""
 
+import inspect
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from functools import partial
@@ -198,9 +199,10 @@ class Client:
                 await Threads(1).run(self._background.stop)
 
     async def _list_models(self, headers: Mapping[str, str] | None) -> list[Model]:
-        if not isinstance(self._service, Client | HttpService):
-            raise UnsupportedError("Only a client for a model server can list models.", sent=False)
-        return await self._service.models(headers=headers)
+        models = getattr(self._service, "models", None)
+        if not inspect.iscoroutinefunction(models):
+            raise UnsupportedError("Only a model server or a Router can list models.", sent=False)
+        return list(await models(headers=headers))
 
     def _links(self) -> list[str]:
         inner = self._service

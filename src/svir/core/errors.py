@@ -26,7 +26,9 @@ Error
 """
 
 from enum import StrEnum
-from typing import Literal, TypedDict, Unpack
+from typing import Any, Literal, TypedDict, Unpack
+
+from svir.core.response import Response
 
 _QUOTED_CHARACTERS = 300
 
@@ -67,6 +69,7 @@ class Details(TypedDict, total=False):
     endpoint: str | None
     provider: str | None
     server_message: str | None
+    response: Response | None
 
 
 class Error(Exception):
@@ -84,6 +87,7 @@ class Error(Exception):
         endpoint: The URL that was called, without its query or user name.
         provider: The OpenTelemetry name of the provider.
         server_message: What the server said, with credentials cut out. It may quote the prompt.
+        response: The HTTP response of an error with a `status`. Never pickled or shown.
     """
 
     kind: ErrorKind
@@ -97,6 +101,7 @@ class Error(Exception):
     endpoint: str | None = None
     provider: str | None = None
     server_message: str | None = None
+    response: Response | None = None
     _local = False  # This machine ran out of something, whatever the kind suggests.
 
     def __init__(self, message: str = "", **details: Unpack[Details]) -> None:
@@ -106,6 +111,10 @@ class Error(Exception):
             raise TypeError(f"{type(self).__name__} takes no argument named {min(unknown)!r}")
         super().__init__(message)
         vars(self).update(details)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        state = {name: value for name, value in vars(self).items() if name != "response"}
+        return type(self), self.args, state
 
     def __str__(self) -> str:
         message = super().__str__() or str(self.kind)

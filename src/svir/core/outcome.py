@@ -1,28 +1,11 @@
-"""What a stream can tell about how it began and how it ended."""
+"""How a stream ended."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from svir.core.model.completion import Completion, Usage
+from svir.core.response import Response
 
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Response:
-    """The HTTP response behind a stream.
-
-    Attributes:
-        status: Its status.
-        headers: Its headers, to look up in any letter case.
-        request_id: The server's id for the request.
-        endpoint: The URL that answered, without its query or user name.
-        provider: The OpenTelemetry name of the provider.
-    """
-
-    status: int
-    headers: Mapping[str, str] = field(repr=False)
-    request_id: str | None
-    endpoint: str
-    provider: str
+__all__ = ["Outcome", "Response"]  # Older pickles look for `Response` here.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -1,14 +1,15 @@
 """The built-in layers, and the kit that they are written on. You could have written any of them.
 
 Outermost first, the order is: Tracing, Logging, Timeout(total), a tenant's limits, Fallback, Retry,
-CircuitBreaker, Hedge, the vendor's limits, Auth, Timeout(first_token, silence).
+CircuitBreaker, Hedge, the vendor's limits, AdaptiveLimit, Auth, Timeout(first_token, silence).
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from svir.layers.adaptive_limit.layer import AdaptiveLimit
 from svir.layers.auth import Auth, Token
-from svir.layers.balance import Balance
+from svir.layers.balance.balancer import Balance
 from svir.layers.circuit_breaker import CircuitBreaker
 from svir.layers.concurrency_limit import ConcurrencyLimit
 from svir.layers.fallback import Fallback
@@ -18,6 +19,7 @@ from svir.layers.rate_limit.layer import RateLimit
 from svir.layers.rate_limit.redis_store import RedisStore
 from svir.layers.rate_store import RateStore, Reservation
 from svir.layers.retry_budget import RetryBudget
+from svir.layers.router import Router
 from svir.layers.timeout import Timeout
 
 # These stand on packages that take as long to import as all of svir, so each loads at first use.
@@ -45,6 +47,7 @@ else:
 
 
 __all__ = [
+    "AdaptiveLimit",
     "Attempt",
     "Auth",
     "Balance",
@@ -59,6 +62,7 @@ __all__ = [
     "Reservation",
     "Retry",
     "RetryBudget",
+    "Router",
     "Timeout",
     "Token",
     "Tracing",

@@ -1,74 +1,102 @@
 """Refusing calls at once while a server is failing, to spare both it and the callers."""
 
 import threading
+from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
 from svir import EventStream, Outcome, RejectedError, Request, Service, layer
-from svir.layers._helpers import clock
+from svir.layers._helpers import PerProcess, clock
 from svir.layers._helpers.settings import Duration, seconds, whole_number
 from svir.layers.kit import call_with_end, note, server_failed
-
-_State = Literal["closed", "open", "half_open"]
 
 
 class CircuitBreaker:
     """Open after `failures` of the server in a row, those in mid-answer too.
 
+    "In a row" is in the order that the attempts began. Failures end sooner than answers do, so in
+    the order of their ends a few of them would always be neighbours.
+
     While it is open, calls are `rejected` with the reason "circuit_open". After `cooldown` one call
-    goes through as a probe, and its end closes the circuit or opens it again. The caller's own
-    mistakes, rate limits and cancellations count neither way.
+    goes through as a probe, and its first event closes the circuit. The caller's own mistakes, rate
+    limits and cancellations count neither way.
     """
 
     def __init__(self, failures: int = 5, *, cooldown: Duration = 30) -> None:
         self._threshold = whole_number(failures, "failures")
-        self._cooldown = seconds(cooldown, "cooldown", zero=True)
-        self._state: _State = "closed"
-        self._epoch = 0
-        self._failures = 0
-        self._changed_at = 0.0
-        self._lock = threading.RLock()
-        self._probing = False
+        cooldown = seconds(cooldown, "cooldown", zero=True)
+        self._circuit = PerProcess(partial(_Circuit, self._threshold, cooldown))
 
     def wrap(self, inner: Service) -> Service:
         return layer(self._call).wrap(inner)
 
     async def _call(self, request: Request, inner: Service) -> EventStream:
-        epoch = self._admit()
-        return await call_with_end(inner, request, partial(self._ended, epoch))
-
-    def _admit(self) -> int:
-        with self._lock:
-            left = self._changed_at + self._cooldown - clock.now()
-            if self._state == "open" and left <= 0:
-                self._become("half_open")
-            if self._state == "open" or self._probing:
-                raise RejectedError(
-                    "The server keeps failing, so its circuit is open. Try again later.",
-                    reason="circuit_open",
-                    retry_after=min(self._cooldown, 1.0) if self._probing else left,
-                )
-            self._probing = self._state == "half_open"
-            return self._epoch
-
-    def _ended(self, epoch: int, outcome: Outcome) -> None:
-        with self._lock:
-            if epoch != self._epoch:  # A call from before the last change says nothing of now.
-                return
-            was_probe, self._probing = self._probing, False
-            if outcome.completion is not None:
-                self._failures = 0
-                if was_probe:
-                    self._become("closed")
-            elif server_failed(outcome.error):
-                self._failures += 1
-                if was_probe or self._failures >= self._threshold:
-                    self._become("open")
-
-    def _become(self, state: _State) -> None:
-        self._state, self._changed_at = state, clock.now()
-        self._epoch += 1
-        note("circuit", state=state)
+        circuit = self._circuit.get()
+        attempt = circuit.admit()
+        stream = await call_with_end(inner, request, partial(circuit.ended, attempt))
+        circuit.started(attempt)
+        return stream
 
     def __repr__(self) -> str:
         return f"CircuitBreaker({self._threshold})"
+
+
+@dataclass(eq=False, slots=True)
+class _Attempt:
+    is_probe: bool = False
+    started: bool = False
+    failures_after: int = 0  # Of the attempts that began between this one and the next in the list.
+
+
+class _Circuit:
+    def __init__(self, threshold: int, cooldown: float) -> None:
+        self._threshold, self._cooldown = threshold, cooldown
+        self._lock = threading.RLock()
+        self._state: Literal["closed", "open", "half_open"] = "closed"
+        self._opened_at = 0.0
+        # The newest success, and then each later attempt that is still running, oldest first.
+        # Whatever began before that success says nothing of the server as it is now.
+        self._attempts = [_Attempt()]
+
+    def admit(self) -> _Attempt:
+        with self._lock:
+            left = self._opened_at + self._cooldown - clock.now()
+            if self._state == "open" and left <= 0:
+                self._become("half_open")
+            probing = self._state == "half_open" and len(self._attempts) > 1
+            if self._state == "open" or probing:
+                raise RejectedError(
+                    "The server keeps failing, so its circuit is open. Try again later.",
+                    reason="circuit_open",
+                    retry_after=min(self._cooldown, 1.0) if probing else left,
+                )
+            self._attempts.append(attempt := _Attempt(is_probe=self._state == "half_open"))
+            return attempt
+
+    def started(self, attempt: _Attempt) -> None:
+        with self._lock:
+            attempt.started = True
+            if self._state == "half_open" and attempt in self._attempts:
+                self._become("closed")
+
+    def ended(self, attempt: _Attempt, outcome: Outcome) -> None:
+        with self._lock:
+            if attempt not in self._attempts:
+                return
+            place, failed = self._attempts.index(attempt), server_failed(outcome.error)
+            if not failed and (attempt.started or outcome.completion is not None):
+                del self._attempts[:place]
+                return
+            del self._attempts[place]
+            previous = self._attempts[place - 1]
+            previous.failures_after += attempt.failures_after + failed
+            # A later answer that has started outdates failures to start, but not failures to end.
+            recovered = not attempt.started and any(a.started for a in self._attempts[place:])
+            in_a_row = previous.failures_after >= self._threshold and not recovered
+            if in_a_row or (failed and attempt.is_probe):
+                self._opened_at, self._attempts = clock.now(), [_Attempt()]
+                self._become("open")
+
+    def _become(self, state: Literal["closed", "open", "half_open"]) -> None:
+        self._state = state
+        note("circuit", state=state)

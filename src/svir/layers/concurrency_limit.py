@@ -57,7 +57,7 @@ class ConcurrencyLimit:
                 slots.taken += 1
                 return None
             if self._max_waiting is None or len(slots.queue) < self._max_waiting:
-                return slots.queue.join()
+                return slots.queue.join(Waiter())
         raise RejectedError(
             f"All {self._limit} slots are taken and {self._max_waiting} calls wait. Try later.",
             reason="queue_full",

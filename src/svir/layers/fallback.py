@@ -1,9 +1,9 @@
 """Another server, for a call that the first could not begin to answer."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from svir import ConfigError, Error, ErrorKind, EventStream, RejectedError, Request, Service, layer
-from svir.layers._helpers.error_fields import cause_of
+from svir.layers._helpers.failures import cause_of, is_refusal
 from svir.layers._helpers.settings import as_client, check_functions
 from svir.layers.kit import note
 
@@ -14,10 +14,12 @@ class Fallback:
     """Call `service` after a retryable error, an exhausted quota or an open circuit.
 
     Of the request's headers only the trace's go there, so one vendor never sees another's key.
-    If both fail, the second error is raised, with the first as its `__context__`.
+    One whose API does not support the request is passed over. If all fail, the last error is
+    raised, with the one before as its `__context__`.
 
     Args:
-        service: Usually a client with inner layers of its own, a Timeout above all.
+        service: Usually a client with inner layers of its own, a Timeout above all. Or a list of
+            them, which are tried in order.
         model: The model's name there.
         adapt: `adapt(request)` rewrites the request for it, after `model` is applied.
         when: `when(error)` replaces the test above. A started request is never repeated.
@@ -25,14 +27,17 @@ class Fallback:
 
     def __init__(
         self,
-        service: Service,
+        service: Service | Sequence[Service],
         *,
         model: str | None = None,
         adapt: Callable[[Request], Request] | None = None,
         when: Callable[[Error], bool] | None = None,
     ) -> None:
         check_functions(adapt=adapt, when=when)
-        self._service = as_client(service, "Fallback")
+        services = service if isinstance(service, Sequence) else [service]
+        if not services:
+            raise ConfigError("Fallback needs a service, or a list of at least one.")
+        self._services = [as_client(each, "Fallback") for each in services]
         self._model = None if model is None else Request(model).model
         self._adapt = adapt
         self._when = when or _another_server_may_do
@@ -43,17 +48,27 @@ class Fallback:
     async def _call(self, request: Request, inner: Service) -> EventStream:
         try:
             return await inner.call(request)
-        except Error as first:
-            if first.started or not self._when(first):
+        except Error as error:
+            if error.started or not self._when(error):
                 raise
-            request = self._adapted(request)
-            note("fallback", **cause_of(first), to_model=request.model)
+            failure = error
+        for service in self._services:
             try:
-                return await self._service.call(request)
-            except Error as second:
-                second.sent = second.sent or first.sent
-                second.__context__ = second.__context__ if second is first else first
-                raise
+                adapted = self._adapted(request)
+                note("fallback", **cause_of(failure), to_model=adapted.model)
+                return await service.call(adapted)
+            except Error as error:
+                if error.kind is ErrorKind.UNSUPPORTED and not error.sent:
+                    note("fallback_skipped", error_kind=error.kind.value, cause=str(error))
+                    continue
+                error.sent = error.sent or failure.sent
+                if error is not failure:
+                    error.__context__, failure = failure, error
+                # One spare's bad key or unknown model says nothing of the next.
+                refused = is_refusal(error) and not isinstance(error, RejectedError)
+                if error.started or not (refused or self._when(error)):
+                    break
+        raise failure
 
     def _adapted(self, request: Request) -> Request:
         trace = {name: request.headers[name] for name in _TRACE_HEADERS if name in request.headers}

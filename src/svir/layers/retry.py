@@ -9,7 +9,7 @@ from typing import cast
 import tenacity
 
 from svir import ConfigError, Error, EventStream, Request, Service, layer
-from svir.layers._helpers.error_fields import cause_of
+from svir.layers._helpers.failures import cause_of
 from svir.layers._helpers.settings import Duration, check_functions, seconds, whole_number
 from svir.layers.kit import note
 from svir.layers.retry_budget import RetryBudget, checked_budget
@@ -20,7 +20,8 @@ class Retry:
 
     Args:
         retries: Attempts after the first.
-        backoff: The longest first wait. It doubles each time, less up to half at random.
+        backoff: The longest first wait. It doubles each time, less up to half at random. A
+            `Retry-After` can only lengthen it.
         max_wait: The longest wait. A `Retry-After` is obeyed, and one over this ends the retrying.
         when: `when(error)` replaces the test of `error.retryable`. A started request is never
             repeated, whatever it says.
@@ -99,9 +100,8 @@ class Retry:
         return False
 
     def _wait(self, state: tenacity.RetryCallState) -> float:
-        if (asked := _error_of(state).retry_after) is not None:
-            return min(asked * random.uniform(1, 1.1), self._max_wait)
-        return self._backoff(state) * random.uniform(0.5, 1)
+        asked = (_error_of(state).retry_after or 0) * random.uniform(1, 1.1)
+        return min(max(asked, self._backoff(state) * random.uniform(0.5, 1)), self._max_wait)
 
     async def _announce(self, state: tenacity.RetryCallState) -> None:
         error, attempt, wait = _error_of(state), state.attempt_number, state.upcoming_sleep

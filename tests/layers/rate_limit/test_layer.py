@@ -4,10 +4,11 @@ import math
 import pytest
 
 import svir
+from benchmarks.virtual_time import make_time_virtual
 from svir import Client, RejectedError, Request
 from svir.layers import RateLimit, RedisStore
 from svir.testing import FakeService
-from tests.support import REQUEST, answer, eventually
+from tests.support import REQUEST, answer, eventually, served
 
 
 def tenant(request):
@@ -132,3 +133,46 @@ async def test_a_request_larger_than_its_whole_limit_is_rejected_at_once():
             REQUEST
         )
     assert service.requests == []
+
+
+@pytest.mark.parametrize("settings", [{"max_tokens": 10**400}, {"max_tokens": 2**64}])
+async def test_an_absurd_max_tokens_is_rejected_like_any_other(settings, store):
+    assert not await admits(RateLimit(tokens=100, store=store), Request("m", **settings))
+
+
+async def test_on_a_busy_loop_the_queue_drains_at_the_limit():
+    now, waits = make_time_virtual(turn_seconds=0.005), []
+    client = Client(FakeService(lambda request: "ok"), [RateLimit(requests=500, per=1)])
+
+    async def call():
+        began = now()
+        await client.complete(REQUEST)
+        waits.append(now() - began)
+
+    async with asyncio.TaskGroup() as calls:
+        for tenth in range(60):
+            for _ in range(15 if tenth else 510):
+                calls.create_task(call())
+            await asyncio.sleep(0.1)
+    assert max(waits) < 1.3 and max(waits[-500:]) < 0.1
+
+
+@pytest.mark.parametrize("ending", [[], [math.inf], [svir.TruncatedStreamError()]])
+async def test_a_stream_with_no_usage_is_charged_for_what_was_received(ending, store):
+    limit = RateLimit(tokens=1000, max_wait=0, store=store)
+    async with Client(FakeService(["word "] * 400 + ending), [limit]).stream(
+        Request("m")
+    ) as stream:
+        for _ in range(400):
+            await anext(stream)
+    assert not await admits(limit, Request("m", max_tokens=501))
+    assert await admits(limit, Request("m", max_tokens=500))
+
+
+async def test_an_error_inside_a_200_is_not_refunded():
+    limit = RateLimit(tokens=100, max_wait=0)
+    event = b'data: {"error": {"message": "Overloaded", "code": 503}}\n\n'
+    async with served([event], layers=[limit]) as (_, client):
+        with pytest.raises(svir.ServerError):
+            await client.complete(Request("m", max_tokens=60))
+    assert not await admits(limit, Request("m", max_tokens=60))

@@ -3,6 +3,7 @@ import signal
 import subprocess
 import sys
 import time
+from collections import Counter
 
 import pytest
 import redis
@@ -10,7 +11,7 @@ import redis
 from svir import Client, RejectedError, Request
 from svir.layers import RateLimit, RedisStore
 from svir.testing import FakeService, check_layer
-from tests.support import REQUEST, turns
+from tests.support import REQUEST, answer, turns
 
 WORKER = """
 import asyncio, sys, time
@@ -20,31 +21,39 @@ from svir.testing import FakeService
 
 async def main():
     async with RedisStore(sys.argv[1]) as store:
-        limit = RateLimit(requests=50, per=1, store=store)
-        client = Client(FakeService(lambda request: "ok"), [limit])
+        client = Client(FakeService(lambda r: "ok"), [RateLimit(requests=50, per=1, store=store)])
         async def call_for_ever():
             while True:
                 await client.complete(Request("m"))
+                print(time.monotonic())
         await asyncio.wait([asyncio.create_task(call_for_ever()) for _ in range(5)], timeout=8)
 
 asyncio.run(main())
 """
 
 
-def test_four_processes_never_exceed_one_limit_and_use_nearly_all_of_it(valkey):
-    admitted = []
-    with redis.Redis.from_url(valkey.url) as store, store.monitor() as monitor:
-        workers = [subprocess.Popen([sys.executable, "-c", WORKER, valkey.url]) for _ in range(4)]
-        assert [worker.wait() for worker in workers] == [0] * 4
-        store.echo("end")
-        while (command := monitor.next_command()["command"]) != "ECHO end":
-            if command.startswith("ZADD"):  # Its score is the store's own time, in microseconds.
-                admitted.append(float(command.split()[2]) / 1e6)
-    assert (
-        min(later - earlier for earlier, later in zip(admitted, admitted[50:], strict=False))
-        >= 1 - 1e-6
-    )
+def test_four_processes_keep_one_limit_on_a_cluster_and_use_nearly_all_of_it(cluster):
+    command = sys.executable, "-c", WORKER
+    workers = [
+        subprocess.Popen([*command, n.url], stdout=subprocess.PIPE) for n in (cluster * 2)[:4]
+    ]
+    admitted = sorted(float(line) for each in workers for line in each.communicate()[0].split())
+    assert [worker.returncode for worker in workers] == [0] * 4
+    # A time is taken after its answer, so it may be late. Seven windows make that count for little.
     assert sum(moment < admitted[0] + 7 for moment in admitted) >= 0.9 * 50 * 7
+    assert sum(moment < admitted[0] + 6.5 for moment in admitted) <= 50 * 7
+
+
+async def test_every_key_has_its_limit_on_a_cluster(cluster):
+    async with RedisStore(cluster[0].url) as store:
+        client = client_of(store, requests=2, max_wait=0, key=lambda request: request.model)
+        results = await results_of(client, [Request(str(n)) for n in range(30)] * 3)
+    assert Counter(results) == {"ok": 60, "rate_limit": 30}
+
+
+async def results_of(client, requests):
+    results = await asyncio.gather(*map(client.complete, requests), return_exceptions=True)
+    return [each.reason if isinstance(each, RejectedError) else each.text for each in results]
 
 
 def client_of(store, **settings):
@@ -93,7 +102,7 @@ async def test_a_prefix_is_one_limit_and_its_keys_are_hashed_and_expire(valkey):
             await client_of(b, **settings).complete(request)
     assert 55 < caught.value.retry_after <= 60
     with redis.Redis.from_url(valkey.url) as store:
-        assert [0 < store.ttl(key) <= 61 and b"tenant" not in key for key in store.scan_iter()] == [
+        assert [0 < store.ttl(key) <= 62 and b"tenant" not in key for key in store.scan_iter()] == [
             True
         ] * 4
 
@@ -114,3 +123,67 @@ async def test_a_call_cancelled_while_it_reserves_leaves_nothing_in_the_store(va
 async def test_it_keeps_the_rules_of_a_layer(valkey):
     async with RedisStore(valkey.url) as store:
         await check_layer(lambda: RateLimit(requests=10**6, tokens=10**9, store=store))
+
+
+async def test_a_stalled_server_charges_nothing_for_calls_that_were_never_sent(valkey):
+    async with RedisStore(valkey.url) as store:
+        client = client_of(store, tokens=100_000, max_wait=0)
+        await client.complete(Request("m"))
+        valkey.process.send_signal(signal.SIGSTOP)
+        results = await results_of(client, [Request("m", max_tokens=4800)] * 20)
+        await asyncio.sleep(0.5)
+        valkey.process.send_signal(signal.SIGCONT)
+        assert set(results) == {"store_unavailable"}
+        await asyncio.sleep(0.8)
+        assert await results_of(client, [Request("m", max_tokens=99_000)]) == ["ok"]
+
+
+async def test_a_large_request_gets_its_turn_among_another_processes_small_ones(valkey):
+    async def small_calls(client):
+        for _ in range(1000):
+            await client.complete(Request("m", max_tokens=10))
+            await asyncio.sleep(0.004)
+
+    async with RedisStore(valkey.url) as ours, RedisStore(valkey.url) as theirs:
+        large, small = (client_of(s, requests=None, tokens=1000, per=1) for s in (ours, theirs))
+        busy = asyncio.create_task(small_calls(small))
+        await asyncio.sleep(1.2)
+        await asyncio.wait_for(large.complete(Request("m", max_tokens=600)), 4)
+        assert busy.cancel()
+        await asyncio.wait([busy])
+
+
+async def test_a_large_request_that_has_left_holds_nobody_up(valkey):
+    async with RedisStore(valkey.url) as ours, RedisStore(valkey.url) as theirs:
+        small = client_of(theirs, tokens=1000, max_wait=0)
+        await small.complete(Request("m", max_tokens=500))
+        large = client_of(ours, tokens=1000).complete(Request("m", max_tokens=900))
+        await asyncio.wait([waiting := asyncio.create_task(large)], timeout=0.8)
+        assert await results_of(small, [Request("m", max_tokens=1)]) == ["rate_limit"]
+        waiting.cancel()
+        await asyncio.wait([waiting])
+        assert await results_of(small, [Request("m", max_tokens=1)]) == ["ok"]
+
+
+@pytest.mark.parametrize("pattern", ["*:window", "*[^w]"], ids=["count", "reservations"])
+async def test_an_evicted_key_costs_one_window_at_most(pattern, valkey):
+    async with RedisStore(valkey.url) as store:
+        limit = RateLimit(tokens=100, per=1, max_wait=0, store=store)
+        running = Client(FakeService(["a", 0.2, answer(input=1, output=1)]), [limit])
+        async with running.stream(Request("m", max_tokens=100)) as stream:
+            with redis.Redis.from_url(valkey.url) as server:
+                assert server.delete(*server.keys(pattern)) == 1
+            await stream.completion()
+        client = Client(FakeService(lambda request: "ok"), [limit])
+        requests = [Request("m", max_tokens=10)] * 30
+        assert (await results_of(client, requests)).count("ok") <= 10
+        await asyncio.sleep(1.1)
+        assert (await results_of(client, requests)).count("ok") == 10
+
+
+async def test_a_calls_work_does_not_grow_with_the_window(valkey):
+    async with RedisStore(valkey.url) as store:
+        client = client_of(store, requests=10**6, per=3600)
+        with redis.Redis.from_url(valkey.url) as server:
+            await results_of(client, [REQUEST] * 2000)
+            assert max(map(server.strlen, server.keys())) < 100

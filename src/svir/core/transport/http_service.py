@@ -3,6 +3,7 @@
 import asyncio
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from urllib.parse import urlencode
 
@@ -143,6 +144,10 @@ class HttpService:
                 error.retryable = hint == "true"
         on_the_wire = reply.request_headers if reply else {}
         self._settings.credentials.scrub(error, sent, on_the_wire)
+        if reply is not None and error.status is not None:
+            error.response = replace(
+                self._response(reply), endpoint=endpoint, request_id=error.request_id
+            )
         if isinstance(error, BadRequestError) and (advice := self._api.advice(error)):
             error.args = (f"{error.args[0]} {advice}",)
         elif error.status == 401 and not has_credential({**sent, **on_the_wire}):

@@ -1,15 +1,14 @@
 """A server's error, in whatever shape it came, as an error of the right kind."""
 
 import json
-import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 
 from svir.core import errors
 from svir.core.errors import Error, ErrorKind
 from svir.core.wire.surrogates import repair_surrogates
+from svir.core.wire.waits import retry_after
 
 ERROR_BODY_BYTES = 64 * 1024
 
@@ -104,7 +103,7 @@ def error_for_status(status: int, headers: Mapping[str, str], body: bytes) -> Er
     error_body = _parse_error_body(body)
     kind = _kind(status, error_body)
     error = _error(kind, error_body, f"HTTP {status}", status)
-    error.retry_after = _retry_after(headers)
+    error.retry_after = retry_after(headers)
     if kind is errors.RateLimitedError and status == 413:
         error.retryable = False  # It is larger than the whole limit, so it will never fit.
     return error
@@ -166,21 +165,3 @@ def _error(kind: type[Error], error_body: _ErrorBody, where: str, status: int | 
         code=error_body.codes[0] if error_body.codes else numeric,
         server_message=error_body.message or None,
     )
-
-
-def _retry_after(headers: Mapping[str, str]) -> float | None:
-    for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
-        try:
-            seconds = float(headers.get(name, "")) / per_second
-        except ValueError:
-            continue
-        if math.isfinite(seconds):
-            return max(seconds, 0.0)
-    from email.utils import parsedate_to_datetime  # Slow to import, and seldom needed.
-
-    try:
-        moment = parsedate_to_datetime(headers.get("retry-after", ""))
-        wait = moment.replace(tzinfo=moment.tzinfo or UTC) - datetime.now(UTC)
-    except (ValueError, OverflowError):
-        return None
-    return max(wait.total_seconds(), 0.0)

@@ -5,5 +5,6 @@ from svir.core.runtime import clock
 from svir.core.runtime.forks import PerProcess
 from svir.core.runtime.threads import Threads
 from svir.core.tracebacks import handles_credentials
+from svir.core.wire.waits import seconds_until_reset
 
-__all__ = ["PerProcess", "Threads", "clock", "handles_credentials", "trim"]
+__all__ = ["PerProcess", "Threads", "clock", "handles_credentials", "seconds_until_reset", "trim"]

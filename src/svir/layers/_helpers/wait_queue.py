@@ -21,8 +21,11 @@ class Waiter:
                 timer.cancel()
 
     def wake(self) -> None:
-        with suppress(RuntimeError):  # Its loop has closed.
-            self._loop.call_soon_threadsafe(self._woken.set)
+        if asyncio.get_running_loop() is self._loop:
+            self._woken.set()
+        else:
+            with suppress(RuntimeError):  # Its loop has closed.
+                self._loop.call_soon_threadsafe(self._woken.set)
 
 
 class WaitQueue:
@@ -33,9 +36,15 @@ class WaitQueue:
     def __init__(self) -> None:
         self._waiters: OrderedDict[Waiter, None] = OrderedDict()
 
-    def join(self) -> Waiter:
-        self._waiters[waiter := Waiter()] = None
+    def join(self, waiter: Waiter) -> Waiter:
+        self._waiters[waiter] = None
         return waiter
+
+    def push_front(self, waiter: Waiter) -> None:
+        self._waiters.move_to_end(self.join(waiter), last=False)
+
+    def pop_last(self) -> Waiter:
+        return self._waiters.popitem()[0]
 
     def leave(self, waiter: Waiter) -> bool:
         """Whether it was still in the queue."""
@@ -44,6 +53,9 @@ class WaitQueue:
     @property
     def first(self) -> Waiter | None:
         return next(iter(self._waiters), None)
+
+    def __contains__(self, waiter: Waiter) -> bool:
+        return waiter in self._waiters
 
     def __len__(self) -> int:
         return len(self._waiters)

@@ -1,9 +1,9 @@
 """Limits on requests and tokens: reserved before a call, and settled on what the server reports."""
 
+import asyncio
 import math
 import os
 import threading
-from collections import Counter
 from collections.abc import Callable
 from functools import partial
 
@@ -15,12 +15,10 @@ from svir import (
     RejectedError,
     Request,
     Service,
-    ToolCall,
-    ToolResult,
     current_route,
     layer,
 )
-from svir.layers._helpers import PerProcess, clock
+from svir.layers._helpers import PerProcess
 from svir.layers._helpers.settings import (
     Duration,
     check_functions,
@@ -29,9 +27,11 @@ from svir.layers._helpers.settings import (
     seconds,
     whole_number,
 )
-from svir.layers._helpers.wait_queue import Waiter, WaitQueue
-from svir.layers.kit import note
+from svir.layers._helpers.turnstile import Turnstile
+from svir.layers.kit import call_with_end
+from svir.layers.rate_limit import estimates
 from svir.layers.rate_limit.memory_store import MemoryStore
+from svir.layers.rate_limit.redis_store import RedisStore
 from svir.layers.rate_store import RateStore, Reservation
 
 Limit = int | Callable[[Request], int | None] | None
@@ -40,20 +40,12 @@ Limit = int | Callable[[Request], int | None] | None
 _SHARED_POLL_SECONDS = 0.25
 
 
-class _Waiting:
-    def __init__(self) -> None:
-        self.lock = threading.RLock()
-        self.queues: dict[str, WaitQueue] = {}
-        self.opens_at: dict[str, float] = {}
-        self.unsettled: Counter[str] = Counter()
-
-
 class RateLimit:
     """At most so many requests and tokens in any `per` seconds. Calls over it wait, in order.
 
     A call reserves its estimate, and settles on the usage that the server reports. With none
-    reported the estimate stands. A request that was never sent is refunded whole, and one that was
-    refused with an HTTP status gets its tokens back.
+    reported the estimate stands, or what was received if that is more. A request that was never
+    sent is refunded whole, and one that was refused with an HTTP status gets its tokens back.
 
     Args:
         requests: A number, or a function of the request that returns one (None for no limit).
@@ -85,12 +77,18 @@ class RateLimit:
         self._tokens = _as_function(tokens, "tokens")
         self._per = seconds(per, "per")
         self._key = key
-        self._estimate = estimate or _estimate
-        self._store = MemoryStore() if store is None else store
-        self._poll = math.inf if store is None else _SHARED_POLL_SECONDS
-        longest = optional_seconds(max_wait, "max_wait", zero=True)
-        self._max_wait = math.inf if longest is None else longest
-        self._waiting = PerProcess(_Waiting)
+        self._estimate = estimate or estimates.estimate
+        self._store = MemoryStore(self._per) if store is None else store
+        self._running: PerProcess[dict[str, set[str]]] = PerProcess(dict)
+        self._lock = PerProcess(threading.RLock)
+        turnstile = partial(
+            Turnstile,
+            optional_seconds(max_wait, "max_wait", zero=True),
+            poll=math.inf if store is None else _SHARED_POLL_SECONDS,
+            # Keep waiting while a running call may still refund tokens.
+            may_open_sooner=lambda key: key in self._running.get(),
+        )
+        self._turnstile = PerProcess(turnstile)
 
     def wrap(self, inner: Service) -> Service:
         return layer(self._call).wrap(inner)
@@ -100,23 +98,36 @@ class RateLimit:
         if claim.request_limit is None and claim.token_limit is None:
             return await inner.call(request)
         await self._reserve(claim)
-        route = current_route()
-        attempts = route.sent if route else 0
-        self._count_unsettled(claim, +1)
-        try:
-            stream = await inner.call(request)
-        except BaseException as error:
-            await self._failed(claim, error, reached=route is None or route.sent > attempts)
-            raise
+        route, received = current_route(), estimates.Received()
+        sent_before, started = route.sent if route else 0, False
+
+        async def settle(outcome: Outcome) -> None:
+            try:
+                if started:
+                    await self._charge(claim, request, outcome, received.tokens)
+                else:
+                    sent = route is None or route.sent > sent_before
+                    await self._refund(claim, outcome.error, sent=sent)
+            finally:
+                self._forget(claim)
+
+        def ended(outcome: Outcome) -> object:
+            return None if started and claim.token_limit is None else settle(outcome)
+
+        stream = await call_with_end(inner, request, ended)
+        started = True
         if claim.token_limit is not None:
-            stream.on_end(partial(self._ended, claim))
+            stream.on_event(received.add)
         return stream
 
     def _claim(self, request: Request) -> Reservation:
         requests, limit = self._requests(request), self._tokens(request)
         tokens = 0
         if limit is not None:
-            tokens = math.ceil(number(self._estimate(request), "The estimate", zero=True))
+            estimate = self._estimate(request)
+            if isinstance(estimate, int):  # A stranger's max_tokens may be too large for a float.
+                estimate = min(estimate, 2**63)
+            tokens = math.ceil(number(estimate, "The estimate", zero=True))
         if requests == 0 or (limit is not None and tokens > limit):
             raise RejectedError(
                 f"The request would never fit: it needs 1 request and about {tokens} tokens, and "
@@ -133,82 +144,43 @@ class RateLimit:
         )
 
     async def _reserve(self, claim: Reservation) -> None:
-        began, key = clock.now(), claim.key
-        if key not in self._waiting.get().queues:
-            if not (wait := await self._store.reserve(claim)):
-                return
-            self._refuse_if_hopeless(key, wait, began)
-        with self._waiting.get().lock:
-            line = self._waiting.get().queues.setdefault(key, WaitQueue())
-            waiter = line.join()
         try:
-            await self._wait_in_line(claim, line, waiter, began)
-        finally:
-            with self._waiting.get().lock:
-                line.leave(waiter)
-                self._wake(key)
-                if not line:
-                    del self._waiting.get().queues[key]
-                    self._waiting.get().opens_at.pop(key, None)
-            note("wait", reason="rate_limit", seconds=round(clock.now() - began, 3))
+            await self._turnstile.get().enter(claim.key, partial(self._store.reserve, claim))
+        except (RejectedError, asyncio.CancelledError):
+            if isinstance(self._store, RedisStore):
+                await self._store._stop_waiting(claim)
+            raise
+        if claim.token_limit is not None:
+            with self._lock.get():
+                self._running.get().setdefault(claim.key, set()).add(claim.id)
 
-    async def _wait_in_line(
-        self, claim: Reservation, line: WaitQueue, waiter: Waiter, began: float
+    async def _charge(
+        self, claim: Reservation, request: Request, outcome: Outcome, received: int
     ) -> None:
-        while True:
-            with self._waiting.get().lock:
-                is_first = line.first is waiter
-            if is_first:
-                if not (wait := await self._store.reserve(claim)):
-                    return
-                self._waiting.get().opens_at[claim.key] = clock.now() + wait
-            else:
-                wait = max(self._waiting.get().opens_at.get(claim.key, 0) - clock.now(), 0.001)
-            self._refuse_if_hopeless(claim.key, wait, began)
-            left = began + self._max_wait - clock.now()
-            nap = min(wait, self._poll, left) if is_first else left
-            await waiter.sleep(None if nap == math.inf else nap)
+        if usage := outcome.usage:
+            # The usage of an unfinished answer may date from its start.
+            output = usage.output if outcome.completion else max(usage.output, received)
+            await self._store.settle(claim, max(usage.input + output, usage.total or 0))
+        elif (excess := received - min(request.max_tokens or 0, claim.tokens)) > 0:
+            await self._store.settle(claim, claim.tokens + excess)
 
-    def _refuse_if_hopeless(self, key: str, wait: float, began: float) -> None:
-        left = began + self._max_wait - clock.now()
-        if left <= 0 or (wait > left and key not in self._waiting.get().unsettled):
-            raise RejectedError(
-                f"The rate limit is used up. Try again in {wait:.3g} s.",
-                reason="rate_limit",
-                retry_after=wait,
-            )
-
-    async def _failed(self, claim: Reservation, error: BaseException, *, reached: bool) -> None:
-        try:
-            if not reached or (isinstance(error, Error) and not error.sent):
-                await self._store.release(claim)
-            elif claim.tokens and isinstance(error, Error) and error.status and not error.started:
+    async def _refund(self, claim: Reservation, error: BaseException | None, *, sent: bool) -> None:
+        if not sent or (isinstance(error, Error) and not error.sent):
+            await self._store.release(claim)
+        elif claim.tokens and isinstance(error, Error) and error.status and not error.started:
+            inside_a_200 = error.response is not None and error.response.status < 300
+            if not inside_a_200:
                 await self._store.settle(claim, 0)
-        finally:
-            self._count_unsettled(claim, -1)
 
-    async def _ended(self, claim: Reservation, outcome: Outcome) -> None:
-        try:
-            if usage := outcome.usage:
-                await self._store.settle(claim, max(usage.input + usage.output, usage.total or 0))
-        finally:
-            self._count_unsettled(claim, -1)
-
-    def _count_unsettled(self, claim: Reservation, change: int) -> None:
-        """Keep waiting while a running call may still refund tokens."""
-        with self._waiting.get().lock:
-            if claim.token_limit is not None:
-                self._waiting.get().unsettled[claim.key] += change
-                if not self._waiting.get().unsettled[claim.key]:
-                    del self._waiting.get().unsettled[claim.key]
-                if not self._waiting.get().unsettled:
-                    self._waiting.get().unsettled.clear()
-            if change < 0:
-                self._wake(claim.key)
-
-    def _wake(self, key: str) -> None:
-        if (line := self._waiting.get().queues.get(key)) and (waiter := line.first):
-            waiter.wake()
+    def _forget(self, claim: Reservation) -> None:
+        with self._lock.get():
+            running = self._running.get()
+            running.get(claim.key, set()).discard(claim.id)
+            if not running.get(claim.key):
+                running.pop(claim.key, None)
+            if not running:
+                running.clear()  # Unlike `pop`, this frees the table's memory.
+        self._turnstile.get().wake(claim.key)
 
 
 def _as_function(limit: Limit, name: str) -> Callable[[Request], int | None]:
@@ -221,16 +193,3 @@ def _as_function(limit: Limit, name: str) -> Callable[[Request], int | None]:
         return None if value is None else int(number(value, name, zero=True))
 
     return checked
-
-
-def _estimate(request: Request) -> int:
-    characters = len(request.system or "")
-    for message in request.messages:
-        for part in message.parts:
-            if isinstance(part, ToolCall):
-                characters += len(part.arguments)
-            elif isinstance(part, ToolResult):
-                characters += len(part.content)
-            else:
-                characters += len(getattr(part, "text", ""))
-    return characters // 4 + (request.max_tokens or 0)

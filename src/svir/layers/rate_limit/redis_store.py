@@ -1,159 +1,160 @@
 """One rate limit for a whole fleet, counted in Redis or Valkey."""
 
 import asyncio
+import time
+from collections import deque
 from concurrent.futures import Future
 from hashlib import sha256
 from typing import NoReturn, Self
 
-from svir import ConfigError, RejectedError
-from svir.layers._helpers import PerProcess, Threads, clock, handles_credentials, trim
+from svir import RejectedError
+from svir.layers._helpers import PerProcess, Threads, clock, handles_credentials
+from svir.layers._helpers.expiring import ExpiringDict
 from svir.layers.kit import note
+from svir.layers.rate_limit.redis_script import SCRIPT
+from svir.layers.rate_limit.redis_server import (
+    REST_SECONDS,
+    TIMEOUT_SECONDS,
+    RedisServer,
+    Unavailable,
+)
 from svir.layers.rate_store import Reservation
 
-_TIMEOUT_SECONDS = 1.0
-_REST_SECONDS = 0.5
 _THREADS = 8
-
-# A sorted set has each reservation's expiry, by the store's own clock. A hash has its tokens and
-# the two totals. An id that begins with "+" is tokens that were settled late, and no request.
-_SCRIPT = """
-local expiries, sizes = KEYS[1], KEYS[2]
-local action, id, per = ARGV[1], ARGV[2], tonumber(ARGV[3])
-local reserved, used = tonumber(ARGV[4]), tonumber(ARGV[5])
-local request_limit, token_limit = tonumber(ARGV[6]), tonumber(ARGV[7])
-local clock = redis.call('TIME')
-local now = clock[1] * 1000000 + clock[2]
-
-local function get(field) return tonumber(redis.call('HGET', sizes, field)) or 0 end
-local function change(field, by) redis.call('HSET', sizes, field, get(field) + by) end
-local function requests_in(entry) return entry:sub(1, 1) == '+' and 0 or 1 end
-local function add(entry, tokens)
-  redis.call('ZADD', expiries, now + per, entry)
-  change(entry, tokens); change('tokens', tokens); change('requests', requests_in(entry))
-  for _, key in ipairs(KEYS) do redis.call('PEXPIRE', key, math.ceil(per / 1000) + 1000) end
-end
-local function remove(entry)
-  if redis.call('ZREM', expiries, entry) == 0 then return end
-  change('tokens', -get(entry)); change('requests', -requests_in(entry))
-  redis.call('HDEL', sizes, entry)
-end
-
-for _, entry in ipairs(redis.call('ZRANGEBYSCORE', expiries, '-inf', now)) do remove(entry) end
-if redis.call('EXISTS', expiries) == 0 then redis.call('DEL', sizes) end
-
-if action == 'release' then
-  remove(id)
-elseif action == 'settle' then
-  if redis.call('ZSCORE', expiries, id) then
-    change('tokens', used - get(id)); redis.call('HSET', sizes, id, used)
-  elseif used > reserved then
-    add('+' .. id, used - reserved)
-  end
-else
-  local requests = request_limit and get('requests') + 1 - request_limit or 0
-  local tokens = token_limit and get('tokens') + reserved - token_limit or 0
-  local fits_at, rank = now, 0
-  while requests > 0 or tokens > 0 do
-    local oldest = redis.call('ZRANGE', expiries, rank, rank, 'WITHSCORES')
-    if not oldest[1] then break end
-    requests, tokens = requests - requests_in(oldest[1]), tokens - get(oldest[1])
-    fits_at, rank = tonumber(oldest[2]), rank + 1
-  end
-  if fits_at > now then return fits_at - now end
-  add(id, reserved)
-end
-return 0
-"""
+_MAX_OVERDUE = 10_000
+_MAX_TOKENS = 2**48  # So that Lua's numbers stay exact.
+_ASKS_AGAIN_SECONDS = 5.0
 
 
 class RedisStore:
     """A `RateStore` that processes and machines share. It needs the `redis` extra.
 
-    Every layer with the same `prefix` and `per` counts against the same limit, so give each limit
-    a prefix of its own. While the store is down, calls are `rejected` within about a second, with
-    the reason "store_unavailable"; `fail_open=True` lets them through uncounted instead.
-    Close it with `aclose` or `async with`.
+    The URL may be that of any node of a cluster. Every layer with the same `prefix` and `per`
+    counts against the same limit, so give each limit a prefix of its own. While the store is down,
+    calls are `rejected` within about a second, with the reason "store_unavailable";
+    `fail_open=True` lets them through uncounted instead. Close it with `aclose` or `async with`.
     """
 
     @handles_credentials
     def __init__(self, url: str, *, prefix: str = "svir", fail_open: bool = False) -> None:
-        try:
-            import redis
-            from redis.backoff import NoBackoff
-            from redis.retry import Retry
-        except ImportError as error:
-            raise ConfigError("RedisStore needs svir's `redis` extra. Install it.") from error
-        try:
-            # The blocking client, in threads, belongs to no event loop, and a cancelled caller
-            # cannot leave one of its connections with an unread reply.
-            self._redis = redis.Redis.from_url(
-                trim(url),
-                socket_timeout=_TIMEOUT_SECONDS,
-                socket_connect_timeout=_TIMEOUT_SECONDS,
-                retry=Retry(NoBackoff(), 0),
-            )
-        except (ValueError, AttributeError):
-            raise ConfigError("RedisStore takes a URL such as redis://host:6379/0.") from None
-        where = self._redis.connection_pool.connection_kwargs
-        self._name = where.get("path") or f"{where.get('host')}:{where.get('port', 6379)}"
-        self._failures = (redis.RedisError, OSError)
-        self._script = self._redis.register_script(_SCRIPT)
+        self._server = RedisServer(url, SCRIPT)
         self._prefix = prefix
         self._fail_open = fail_open
-        self._resting_until = 0.0
-        self._last_failure = ""
+        self._clock_offset = -float("inf")  # The server's clock, less this machine's.
         self._threads = PerProcess(lambda: Threads(_THREADS))
+        self._mender = PerProcess(lambda: Threads(1, daemon=True))
+        self._overdue: PerProcess[deque[tuple[str, Reservation, int, float]]] = PerProcess(deque)
+        # For each reservation that is waiting: when it was first refused, and whether it may hold.
+        self._refused: ExpiringDict[tuple[float, bool]] = ExpiringDict(_ASKS_AGAIN_SECONDS)
 
     async def reserve(self, reservation: Reservation) -> float:
-        future = self._submit("reserve", reservation)
+        with self._refused.lock.get():
+            refused = self._refused.get(reservation.id)
+        since = refused[0] if refused else clock.now()
+        waited = clock.now() - since if refused else None
+        future = self._threads.get().submit(self._reserve, reservation, waited)
         try:
             wait = await asyncio.wrap_future(future)
         except asyncio.CancelledError:
             if not future.cancelled():  # It is too late to stop it, so undo it.
-                await asyncio.wait([asyncio.wrap_future(future)])
+                await asyncio.gather(asyncio.wrap_future(future), return_exceptions=True)
                 await self.release(reservation)
             raise
-        if wait is not None:
+        except Unavailable as error:
+            cause = str(error)
+        else:
+            if wait:
+                with self._refused.lock.get():
+                    self._refused.set(reservation.id, (since, refused is not None))
             return wait
         if self._fail_open:
-            note("store_unavailable", store=self._name, cause=self._last_failure)
+            note("store_unavailable", store=self._server.name, cause=cause)
             return 0.0
         raise RejectedError(
-            f"The rate limit's Redis store at {self._name} is unavailable ({self._last_failure}). "
+            f"The rate limit's Redis store at {self._server.name} is unavailable ({cause}). "
             "Restore it, or let calls through uncounted with RedisStore(…, fail_open=True).",
             reason="store_unavailable",
-            retry_after=_REST_SECONDS,
+            retry_after=REST_SECONDS,
         )
 
     async def settle(self, reservation: Reservation, tokens: int) -> None:
         await asyncio.shield(asyncio.wrap_future(self._submit("settle", reservation, tokens)))
 
     async def release(self, reservation: Reservation) -> None:
-        await asyncio.shield(asyncio.wrap_future(self._submit("release", reservation)))
+        await asyncio.shield(asyncio.wrap_future(self._submit("release", reservation, 0)))
 
     async def aclose(self) -> None:
         """Finish what is under way, and close the connections."""
         await Threads(1).run(self._threads.get().shutdown)
-        self._redis.connection_pool.disconnect()
+        self._overdue.get().clear()
+        await Threads(1).run(self._mender.get().shutdown)
+        self._server.close()
 
-    def _submit(self, action: str, claim: Reservation, used: int = 0) -> Future[float | None]:
-        return self._threads.get().submit(self._run, action, claim, used)
+    async def _stop_waiting(self, reservation: Reservation) -> None:
+        """Without this, its hold on the limit would last for another second."""
+        with self._refused.lock.get():
+            refused = self._refused.get(reservation.id)
+        if refused and refused[1]:
+            await self.release(reservation)
 
-    def _run(self, action: str, claim: Reservation, used: int) -> float | None:
-        """The script's answer in seconds, or None if the store is unavailable."""
-        if clock.now() < self._resting_until:
-            return None
+    def _submit(self, action: str, claim: Reservation, used: int) -> Future[None]:
+        return self._threads.get().submit(self._correct, action, claim, used)
+
+    # The rest runs in threads.
+
+    def _reserve(self, claim: Reservation, waited: float | None) -> float:
+        try:
+            for _ in range(2):  # The first reply tells the server's time, if that was not known.
+                if (wait := self._run("reserve", claim, 0, waited)) >= 0:
+                    return wait
+        except Unavailable as error:
+            if error.may_have_run:
+                self._postpone("release", claim, 0)
+            raise
+        raise Unavailable("TimeoutError", may_have_run=False)
+
+    def _correct(self, action: str, claim: Reservation, used: int) -> None:
+        try:
+            self._run(action, claim, used)
+        except Unavailable:
+            self._postpone(action, claim, used)
+
+    def _postpone(self, action: str, claim: Reservation, used: int) -> None:
+        if len(overdue := self._overdue.get()) < _MAX_OVERDUE:
+            overdue.append((action, claim, used, clock.now() + claim.per))
+            self._mender.get().submit(self._catch_up)
+
+    def _catch_up(self) -> None:
+        """Make the corrections that the server missed, once it is back and while they matter."""
+        overdue = self._overdue.get()
+        while overdue:
+            try:
+                action, claim, used, until = overdue[0]
+                if clock.now() < until:
+                    self._run(action, claim, used)
+                overdue.popleft()
+            except Unavailable:
+                time.sleep(REST_SECONDS / 5)
+            except IndexError:  # The store was closed meanwhile.
+                return
+
+    def _run(
+        self, action: str, claim: Reservation, used: int, waited: float | None = None
+    ) -> float:
         # A tenant's key may itself be a credential, so only its hash leaves the process.
         digest = sha256(f"{float(claim.per)} {claim.key!a}".encode()).hexdigest()[:32]
-        keys = [f"{self._prefix}:{{{digest}}}:{name}" for name in ("expiries", "sizes")]
-        limits = ["" if each is None else each for each in (claim.request_limit, claim.token_limit)]
-        try:
-            arguments = [action, claim.id, round(claim.per * 1e6), claim.tokens, used, *limits]
-            return int(self._script(keys, arguments)) / 1e6
-        except self._failures as error:
-            self._last_failure = type(error).__name__
-            self._resting_until = clock.now() + _REST_SECONDS
-            return None
+        keys = [f"{self._prefix}:{{{digest}}}:{name}" for name in ("window", claim.id)]
+        counts = claim.tokens, used, claim.request_limit, claim.token_limit
+        # A stalled server runs what it was sent when it wakes, long after the caller has left.
+        deadline = max(clock.now() + self._clock_offset + 0.9 * TIMEOUT_SECONDS, 0)
+        arguments = [
+            *(action, claim.id, claim.per * 1000),
+            *("" if each is None else min(each, _MAX_TOKENS) for each in counts),
+            *("" if waited is None else waited * 1000, deadline * 1000),
+        ]
+        wait, server_time = self._server.run(keys, arguments)
+        self._clock_offset = server_time / 1000 - clock.now()
+        return float(wait / 1000)
 
     async def __aenter__(self) -> Self:
         return self
@@ -165,4 +166,4 @@ class RedisStore:
         raise TypeError("A RedisStore cannot be pickled. Make one in each process.")
 
     def __repr__(self) -> str:
-        return f"RedisStore({self._name}, prefix={self._prefix!r})"
+        return f"RedisStore({self._server.name}, prefix={self._prefix!r})"

@@ -11,7 +11,7 @@ from opentelemetry import trace
 
 from svir import Error, EventStream, Outcome, Request, Response, Service, current_route, layer
 from svir.layers._helpers import clock
-from svir.layers._helpers.error_fields import kind_of
+from svir.layers._helpers.failures import kind_of
 from svir.layers.kit import call_with_end, on_note
 from svir.layers.telemetry.content import input_messages, output_messages
 

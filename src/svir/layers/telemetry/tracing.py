@@ -20,7 +20,7 @@ from svir import (
     current_route,
     layer,
 )
-from svir.layers._helpers.error_fields import kind_of
+from svir.layers._helpers.failures import kind_of
 from svir.layers.kit import call_with_end, on_note
 from svir.layers.telemetry import conventions
 

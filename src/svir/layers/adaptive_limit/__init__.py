@@ -1,0 +1,1 @@
+"""Keeping under a limit that only the vendor knows."""

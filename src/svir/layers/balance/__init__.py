@@ -1,0 +1,1 @@
+"""Spreading calls over services that can each answer them."""
