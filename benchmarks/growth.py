@@ -5,11 +5,14 @@ import gc
 import json
 import sys
 import time
+import timeit
 import tracemalloc
 from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
 
 import httpx
 
+from benchmarks.agent_turn import agent_turn
 from svir import Client, Completion, EventStream, Request, Usage
 from svir.layers import AdaptiveLimit, ConcurrencyLimit, RateLimit
 
@@ -68,6 +71,19 @@ async def cost(work: Callable[[int], Awaitable[None]], size: int) -> tuple[float
     return min(times), peak
 
 
+def wire_bodies() -> None:
+    print("\n| An agent's turn | Size | from_wire | to_wire |\n|---|---|---|---|")
+    for api in ("chat", "messages", "responses"):
+        for kilobytes in (230, 2300):
+            body = json.dumps(agent_turn(kilobytes).to_wire(api)).encode()
+            decode = partial(Request.from_wire, api, body)
+            works = decode, partial(decode().to_wire, api)
+            times = (
+                f"{min(timeit.repeat(work, number=1, repeat=9)) * 1000:.1f} ms" for work in works
+            )
+            print(f"| {api} | {len(body) // 1000:,} KB | {' | '.join(times)} |")
+
+
 class Instant:
     async def call(self, request: Request) -> EventStream:
         return EventStream.of(Completion(parts=[], finish="stop", usage=Usage(input=1, output=1)))
@@ -97,6 +113,7 @@ async def main() -> None:
             f"| {name} | {time_10 / time_1:.1f} times | {memory_10 / memory_1:.1f} times |",
             flush=True,
         )
+    wire_bodies()
     await idle_tenants()
 
 

@@ -50,6 +50,7 @@ async def redact_emails(request: Request, inner: Service) -> EventStream:
             yield EMAIL.sub("[email]", whole_words + space)
         yield EMAIL.sub("[email]", held)
 
+    request = request.rewrite_text(lambda text: EMAIL.sub("[email]", text))
     return (await inner.call(request)).map_text(redact)
 
 
@@ -60,7 +61,7 @@ def cache_in(answers: MutableMapping[tuple[str, str], Completion]) -> Layer:
     async def cache(request: Request, inner: Service) -> EventStream:
         def keep(outcome: Outcome) -> None:
             if outcome.completion and outcome.completion.finish == "stop":
-                answers[key] = outcome.completion
+                answers[key] = outcome.completion.replace(usage=None)  # A replay uses no tokens.
 
         if done := answers.get(key := (request.context["tenant"], request.to_json())):
             return EventStream.of(done)

@@ -15,13 +15,13 @@ from tests.support import ROOT
 SOURCE = ROOT / "src/svir"
 PUBLIC = {
     svir: """
-        AttachmentError AuthenticationError BadRequestError BlockingClient BlockingStream Client
-        ClosedError Completed Completion ConfigError ContentFilterError ContextOverflowError
+        AttachmentError AuthenticationError BadRequestError BlockingClient BlockingStream Citation
+        Client ClosedError Completed Completion ConfigError ContentFilterError ContextOverflowError
         Document Error ErrorKind Event EventStream FinishReason Image InvalidDataError Layer Limits
-        Message Model Opaque Outcome Part Progress ProtocolError QuotaExhaustedError
+        Message Model Native Opaque Outcome Part Progress ProtocolError QuotaExhaustedError
         RateLimitedError Reasoning ReasoningSource RejectedError Request Response ResponseLimitError
-        Route Schema ServerError Service Text TextFile TimedOutError Timing Tool ToolCall
-        ToolCallDelta ToolError ToolResult Tools TransportError TruncatedStreamError
+        Route Schema ServerError Service Signature Text TextFile TimedOutError Timing Tool
+        ToolCall ToolCallDelta ToolError ToolResult Tools TransportError TruncatedStreamError
         UnsupportedError Usage current_route layer
     """,
     svir.layers: """

@@ -27,11 +27,13 @@ from svir.core.errors import (
 )
 from svir.core.model.attachments import Document, Image, TextFile
 from svir.core.model.completion import Completion, FinishReason, Timing, Usage
-from svir.core.model.events import Completed, Event, Progress, ToolCallDelta
+from svir.core.model.events import Completed, Event, Progress, Signature, ToolCallDelta
 from svir.core.model.limits import Limits
 from svir.core.model.listing import Model
 from svir.core.model.message import Message
 from svir.core.model.parts import (
+    Citation,
+    Native,
     Opaque,
     Part,
     Reasoning,
@@ -55,6 +57,7 @@ __all__ = [
     "BadRequestError",
     "BlockingClient",
     "BlockingStream",
+    "Citation",
     "Client",
     "ClosedError",
     "Completed",
@@ -74,6 +77,7 @@ __all__ = [
     "Limits",
     "Message",
     "Model",
+    "Native",
     "Opaque",
     "Outcome",
     "Part",
@@ -91,6 +95,7 @@ __all__ = [
     "Schema",
     "ServerError",
     "Service",
+    "Signature",
     "Text",
     "TextFile",
     "TimedOutError",

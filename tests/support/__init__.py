@@ -8,13 +8,14 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
 import httpx
 import pytest
 
 from svir import Client, Completion, Error, Request, Text, Usage
+from svir.layers import on_note
 from svir.testing import FakeServer
 
 ROOT = Path(__file__).parents[2]
@@ -52,6 +53,14 @@ async def served(*replies, api="chat", keep_alive=None, **options):
         yield server, client
 
 
+@contextmanager
+def dropped():
+    """A list that gets what each "dropped" note names."""
+    notes = []
+    with on_note(lambda event, fields: event == "dropped" and notes.append(fields["what"])):
+        yield notes
+
+
 def sse(*events):
     lines = (each if isinstance(each, str) else json.dumps(each) for each in events)
     return "".join(f"data: {line}\n\n" for line in lines).encode()
@@ -74,6 +83,16 @@ class Pieces(httpx.AsyncByteStream):
             yield piece
         if self._cut:
             raise httpx.RemoteProtocolError("cut")
+
+
+def recordings(name):
+    """The folder of others' recordings of one kind, if it is here. They are not ours to ship."""
+    return Path(os.environ.get("SVIR_RECORDINGS") or ROOT.parent / "shared") / name
+
+
+def recorded(name):
+    files = sorted(recordings(name).glob("*.jsonl"))
+    return [json.loads(line) for file in files for line in file.read_bytes().splitlines()]
 
 
 def mock_http(handler):

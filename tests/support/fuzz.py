@@ -13,9 +13,10 @@ from contextlib import suppress
 
 from svir import Completion, Error, Limits, Request
 from tests.support import ROOT, chat, comparable, delta, read, sent
-from tests.support.replies import CALLED, SAID, THOUGHT, TOOL_TURNS
+from tests.support.bodies import BODIES
+from tests.support.replies import CALLED, SAID, SEARCHES, THOUGHT, TOOL_TURNS
 
-STORED = (ROOT / "tests/fixtures/request-v1.json").read_bytes()
+STORED = [(ROOT / f"tests/fixtures/request-v{n}.json").read_bytes() for n in (1, 2)]
 DOCUMENTS = {
     "chat": {
         "choices": [{"message": {"content": "a", "tool_calls": [{}]}, "finish_reason": "stop"}]
@@ -122,7 +123,11 @@ def cut_at_random(random, whole):
 
 async def a_reply(random):
     api = random.choice(list(TOOL_TURNS))
-    whole = TOOL_TURNS[api] if random.random() < 0.85 else json.dumps(DOCUMENTS[api]).encode()
+    whole = (
+        random.choice([TOOL_TURNS, SEARCHES])[api]
+        if random.random() < 0.85
+        else json.dumps(DOCUMENTS[api]).encode()
+    )
     body = damaged(random, whole)
     options = {"api": api, "status": random.choice([200] * 19 + [400])}
     if random.random() < 0.1:
@@ -152,10 +157,10 @@ async def think_tags(random):
 
 async def a_stored_request(random):
     try:
-        request = Request.from_json(damaged(random, STORED))
+        request = Request.from_json(damaged(random, random.choice(STORED)))
         assert Request.from_json(request.to_json()) == request
         await sent(
-            request.replace(messages=request.messages[1:], seed=None, stop=()),
+            request.replace(messages=request.messages[1:], seed=None, stop=(), tools=()),
             api=random.choice(list(TOOL_TURNS)),
         )
     except Error as error:
@@ -163,10 +168,25 @@ async def a_stored_request(random):
     return "opened"
 
 
+async def a_wire_body(random):
+    api = random.choice(list(BODIES))
+    try:
+        request = Request.from_wire(api, damaged(random, json.dumps(BODIES[api]).encode()))
+    except Error as error:
+        assert error.kind in ("invalid_data", "unsupported"), error
+        return error.kind
+    assert Request.from_json(request.to_json()) == request
+    with suppress(Error):
+        request.rewrite_text(str.upper).replace(cache=True).to_wire(random.choice(list(BODIES)))
+    return "decoded"
+
+
 async def one_round(seed):
     generator = random.Random(seed)
     try:
-        return await generator.choice([a_reply, a_reply, think_tags, a_stored_request])(generator)
+        return await generator.choice(
+            [a_reply, a_reply, think_tags, a_stored_request, a_wire_body]
+        )(generator)
     except Exception as error:
         error.add_note(f"seed {seed}")
         raise

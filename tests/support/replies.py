@@ -90,3 +90,47 @@ TOOL_TURNS = {
         usage={"input_tokens": 9, "output_tokens": 1},
     ),
 }
+
+PAGE = {"url": "https://example.com/tides", "title": "Tides for ann@example.com"}
+CITED = {
+    "chat": {"type": "url_citation", "url_citation": PAGE | {"content": "At noon."}},
+    "messages": {"type": "web_search_result_location", "cited_text": "At noon.", **PAGE},
+    "responses": {"type": "url_citation", "start_index": 0, "end_index": 4, **PAGE},
+}
+SEARCH = {"type": "server_tool_use", "id": "s1", "name": "web_search", "input": {}}
+FOUND = {"type": "web_search_tool_result", "tool_use_id": "s1", "content": [PAGE]}
+WEB_SEARCH = {
+    "type": "web_search_call",
+    "id": "ws_1",
+    "status": "completed",
+    "action": {"type": "search", "query": "ann@example.com"},
+}
+LOGPROBS = [{"token": "ann@example.com", "logprob": -0.5, "bytes": [], "top_logprobs": []}]
+_TEXT = {"type": "output_text", "text": "Noon, ann@example.com", "logprobs": LOGPROBS}
+_CITING = SAID | {"phase": None, "content": [_TEXT | {"annotations": [CITED["responses"]]}]}
+
+# A reply of each API with a server's search, a citation, and members that svir has no field for.
+SEARCHES = {
+    "chat": sse(
+        {"system_fingerprint": "fp_1", **delta(content="Noon, ", annotations=[CITED["chat"]])},
+        {"choices": [{"delta": {"content": "ann@example.com"}, "logprobs": {"content": LOGPROBS}}]},
+        {"citations": ["mailto:ann@example.com"], **delta("stop")},
+        {"usage": {"prompt_tokens": 9, "completion_tokens": 1, "cost": 0.25}},
+        "[DONE]",
+    ),
+    "messages": message(
+        *block(0, SEARCH, {"partial_json": '{"query": "ann@'}, {"partial_json": 'example.com"}'}),
+        *block(1, FOUND),
+        *block(2, {"type": "text"}, {"citation": CITED["messages"]}, {"text": "Noon"}),
+        *block(3, {"type": "text"}, {"text": ", ann@example.com"}),
+        usage={"output_tokens": 1, "server_tool_use": {"web_search_requests": 1}, "cost": 0.25},
+    ),
+    "responses": response(
+        *item(0, WEB_SEARCH),
+        *item(1, _CITING, ("output_text", "Noon, ann@example.com")),
+        output=[WEB_SEARCH, _CITING],
+        instructions="Be brief.",
+        service_tier="flex",
+        usage={"input_tokens": 9, "output_tokens": 1, "cost": 0.25},
+    ),
+}

@@ -125,7 +125,7 @@ def test_unset_fields_are_left_out_and_unknown_keys_ignored():
 @pytest.mark.parametrize(
     ("stored", "named"),
     [
-        ('{"version": 2, "model": "m"}', "version 2"),
+        ('{"version": 3, "model": "m"}', "version 3"),
         ('{"model": "m", "messages": [{"role": "user", "parts": [{"audio": {}}]}]}', "audio"),
         ('{"model": "m", "max_tokens": "many"}', "max_tokens"),
         ("{}", "model"),

@@ -62,7 +62,7 @@ def test_the_assistants_turn_keeps_the_completions_parts():
         lambda: Request("m").user(3),
         lambda: Request("m").with_headers({"x": "a\r\nevil: b"}),
         lambda: Request("m").with_headers({"x y": "a"}),
-        lambda: Message(role="system", parts=[]),
+        lambda: Message(role="developer", parts=[]),
         lambda: Image.from_url("chart.png"),
         lambda: Limits(tool_calls=0),
     ],

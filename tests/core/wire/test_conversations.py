@@ -1,24 +1,14 @@
 """Second turns, within one wire API and from each to the others."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 
-import pydantic
 import pytest
-from anthropic.types.message_create_params import MessageCreateParamsStreaming
-from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming
-from openai.types.responses.response_create_params import ResponseCreateParamsStreaming
 
 from svir import Document, Image, Request, TextFile, Tool, ToolResult
 from tests.support import read, sent
 from tests.support.replies import CALLED, SAID, SIGNATURE, THOUGHT, TOOL_TURNS, item, response
-
-SDK_TYPES = {
-    "chat": pydantic.TypeAdapter(CompletionCreateParamsStreaming),
-    "messages": pydantic.TypeAdapter(MessageCreateParamsStreaming),
-    "responses": pydantic.TypeAdapter(ResponseCreateParamsStreaming),
-}
+from tests.support.sdk_types import as_the_sdk_knows_it
 
 
 @dataclass
@@ -48,13 +38,6 @@ async def second_turn(source, body=None):
     return Request.from_json(FIRST.assistant(done).tool_results(results).to_json())
 
 
-def forced(value):
-    """pydantic checks an Iterable only as it is read."""
-    if isinstance(value, dict):
-        return {key: forced(each) for key, each in value.items()}
-    return [forced(each) for each in value] if isinstance(value, list | Iterator) else value
-
-
 @pytest.mark.parametrize("source", TOOL_TURNS)
 @pytest.mark.parametrize(
     "settings",
@@ -72,7 +55,7 @@ async def test_what_is_sent_fits_the_official_sdks_types(source, settings, api):
         for fields in (turn, turn["tool_calls"][0]):
             for name in ("reasoning", "reasoning_details", "extra_content"):
                 fields.pop(name, None)
-    assert forced(SDK_TYPES[api].validate_python(body)) == body
+    assert as_the_sdk_knows_it(api, body) == body
 
 
 @pytest.mark.parametrize("source", TOOL_TURNS)

@@ -3,25 +3,20 @@
 import json
 import os
 import random
-from pathlib import Path
 
 import pytest
 
 from svir import Error
-from tests.support import ROOT, comparable, cut_into, read
+from tests.support import comparable, cut_into, read, recorded
 
-FOLDER = Path(os.environ.get("SVIR_REPLIES") or ROOT.parent / "shared" / "replies")
-CASES = [
-    json.loads(line)
-    for file in sorted(FOLDER.glob("*.jsonl"))
-    for line in file.read_bytes().splitlines()
-]
+CASES = recorded("replies")
 
 
-def test_the_recordings_are_here_when_they_were_promised():
-    if not CASES and not os.environ.get("SVIR_REPLIES"):
-        pytest.skip("No recorded replies. Name their folder in SVIR_REPLIES.")
-    assert {case["api"] for case in CASES} == {"chat", "messages", "responses"}
+@pytest.mark.parametrize("name", ["replies", "requests"])
+def test_the_recordings_are_here_when_they_were_promised(name):
+    if not recorded(name) and not os.environ.get("SVIR_RECORDINGS"):
+        pytest.skip("No recordings. Name their folder in SVIR_RECORDINGS.")
+    assert {case["api"] for case in recorded(name)} == {"chat", "messages", "responses"}
 
 
 @pytest.mark.parametrize("case", CASES, ids=[case["name"] for case in CASES])

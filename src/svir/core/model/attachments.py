@@ -6,8 +6,8 @@ from pathlib import PurePath
 from typing import Self
 
 from svir.core.errors import ConfigError
-from svir.core.model.parts import Part
-from svir.core.model.stored import as_object
+from svir.core.model.parts import Opaque, Part
+from svir.core.model.stored import as_object, restore
 from svir.core.model.values import Json, assign, expect
 
 _IMAGE_TYPES = {
@@ -23,6 +23,7 @@ class Attachment(Part):
     __slots__ = ()
     path: str | None
     data: bytes | None
+    opaque: Opaque | None
 
     def _check_source(self, *others: object) -> None:
         if sum(source is not None for source in (self.path, self.data, *others)) != 1:
@@ -53,6 +54,9 @@ class Image(Attachment):
     data: bytes | None = field(default=None, repr=False)
     url: str | None = None
     media_type: str | None = None
+    opaque: Opaque | None = None
+
+    __setstate__ = restore
 
     def __post_init__(self) -> None:
         self._check_source(self.url)
@@ -87,6 +91,9 @@ class TextFile(Attachment):
     path: str | None = None
     data: bytes | None = field(default=None, repr=False)
     encoding: str = "utf-8-sig"
+    opaque: Opaque | None = None
+
+    __setstate__ = restore
 
     def __post_init__(self) -> None:
         self._check_source()
@@ -111,6 +118,9 @@ class Document(Attachment):
     name: str = ""
     path: str | None = None
     data: bytes | None = field(default=None, repr=False)
+    opaque: Opaque | None = None
+
+    __setstate__ = restore
 
     def __post_init__(self) -> None:
         self._check_source()

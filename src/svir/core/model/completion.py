@@ -1,16 +1,26 @@
 """A finished answer."""
 
 import dataclasses
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from svir.core.errors import ConfigError, InvalidDataError
-from svir.core.model.parts import Part, Reasoning, ReasoningSource, Text, ToolCall, as_parts
-from svir.core.model.shapes import parse_json
-from svir.core.model.stored import Stored, known_fields, load_all
-from svir.core.model.values import assign, expect
+from svir.core.model.loose_json import read_answer
+from svir.core.model.parts import (
+    Native,
+    Part,
+    Reasoning,
+    ReasoningSource,
+    Text,
+    ToolCall,
+    as_parts,
+    data_of,
+)
+from svir.core.model.shapes import convert
+from svir.core.model.stored import ALSO_STORED, Stored, known_fields, load_all, restore
+from svir.core.model.values import EMPTY, assign, expect, frozen_object
 
 T = TypeVar("T")
 
@@ -35,7 +45,8 @@ _FINISHES = tuple(FinishReason)
 class Usage(Stored):
     """Token counts as the server reported them, never estimated.
 
-    `input` includes cached tokens. The other counts are None unless the server gave them.
+    `input` includes cached tokens, and `output` includes reasoning. The other counts are None
+    unless the server gave them. `extra` has the rest of its report, under the wire's names.
     """
 
     input: int
@@ -44,6 +55,13 @@ class Usage(Stored):
     reasoning: int | None = None
     cache_read: int | None = None
     cache_write: int | None = None
+    extra: Mapping[str, Any] = field(default=EMPTY, compare=False, repr=False, metadata=ALSO_STORED)
+
+    __setstate__ = restore
+
+    def __post_init__(self) -> None:
+        if self.extra is not EMPTY:
+            assign(self, extra=frozen_object(self.extra, "Usage.extra"))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -69,6 +87,8 @@ class Completion(Stored):
         id: The server's id for the answer.
         model: The model that answered, as the server names it.
         raw_finish: The finish reason in the server's own word.
+        paused: The server stopped its own tool loop. Send `request.assistant(done)` to resume it.
+        extra: The reply's members that svir has no field for, under the wire's names.
     """
 
     parts: Sequence[Part]
@@ -78,6 +98,10 @@ class Completion(Stored):
     id: str | None = None
     model: str | None = None
     raw_finish: str | None = None
+    paused: bool = False
+    extra: Mapping[str, Any] = field(default=EMPTY, compare=False, repr=False, metadata=ALSO_STORED)
+
+    __setstate__ = restore
 
     if TYPE_CHECKING:  # It takes more than it keeps: a str for a part, and for the finish.
 
@@ -91,6 +115,8 @@ class Completion(Stored):
             id: str | None = None,
             model: str | None = None,
             raw_finish: str | None = None,
+            paused: bool = False,
+            extra: Mapping[str, Any] = EMPTY,
         ) -> None: ...
 
     def __post_init__(self) -> None:
@@ -98,7 +124,9 @@ class Completion(Stored):
             raise ConfigError(f"finish must be one of {', '.join(FinishReason)}.")
         for name in ("id", "model", "raw_finish"):
             expect(str, getattr(self, name), name, optional=True)
-        assign(self, parts=as_parts(self.parts), finish=FinishReason(self.finish))
+        expect(bool, self.paused, "paused")
+        extra = frozen_object(self.extra, "Completion.extra")
+        assign(self, parts=as_parts(self.parts), finish=FinishReason(self.finish), extra=extra)
 
     @property
     def text(self) -> str:
@@ -135,6 +163,7 @@ class Completion(Stored):
     def parse(self, into: type[T], /) -> T:
         """The text as a dataclass, TypedDict, msgspec or pydantic type.
 
+        A Markdown fence around it, and remarks that the model made on its way, are passed over.
         Raises `InvalidDataError` if it does not fit, or if the answer did not finish with `stop`.
         """
         if self.finish is not FinishReason.STOP:
@@ -142,7 +171,17 @@ class Completion(Stored):
                 f"The answer finished with '{self.finish}', not 'stop', so its text is not "
                 "the value that was asked for. Check `finish` before parsing."
             )
-        return parse_json(self.text, into, "The answer")
+        return convert(read_answer(self._final_text() or self.text), into, "The answer")
+
+    def _final_text(self) -> str:
+        """What follows the last commentary, or the last use of a server's tool."""
+        texts: list[str] = []
+        for part in self.parts:
+            if isinstance(part, Native) or data_of(part).get("phase") == "commentary":
+                texts.clear()
+            elif isinstance(part, Text):
+                texts.append(part.text)
+        return "".join(texts)
 
     def replace(self, **fields: Any) -> Self:
         """A copy with these fields changed."""

@@ -1,11 +1,11 @@
-"""What a stream delivers. `Text` and `Reasoning` serve both as events and as parts."""
+"""What a stream delivers. `Text`, `Reasoning` and `Native` are both events and parts."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self, TypeAlias
 
 from svir.core.model.completion import Completion
-from svir.core.model.parts import Reasoning, Text, ToolCall
+from svir.core.model.parts import Citation, Native, Opaque, Reasoning, Text, ToolCall, text_event
 from svir.core.model.stored import Stored, known_fields
 
 
@@ -30,6 +30,16 @@ class Progress(Stored):
 
 
 @dataclass(frozen=True, slots=True)
+class Signature(Stored):
+    """The signed data of the part that came just before it, or of reasoning that showed no text.
+
+    Only a relay needs it. The completion's parts have the same data.
+    """
+
+    opaque: Opaque
+
+
+@dataclass(frozen=True, slots=True)
 class Completed(Stored):
     """The last event of every answer that arrived whole."""
 
@@ -40,18 +50,25 @@ class Completed(Stored):
         return cls(Completion._load(known_fields(cls, data)["completion"], trusted))
 
 
-Event: TypeAlias = Text | Reasoning | ToolCallDelta | Progress | Completed
+Event: TypeAlias = (
+    Text | Reasoning | ToolCallDelta | Progress | Native | Citation | Signature | Completed
+)
 """Anything that a stream delivers. Later releases may add kinds: ignore those you don't know."""
 
 
 def deltas_of(completion: Completion) -> Iterator[Event]:
-    """One event for each part that has something to show."""
+    """The events that would have made it, with each part in one piece."""
     index = 0
     for part in completion.parts:
         if isinstance(part, Text) and part.text:
-            yield Text(part.text)
+            yield text_event(part.text, True)
+            yield from part.citations
         elif isinstance(part, Reasoning) and part.text:
             yield Reasoning(part.text, source=part.source)
         elif isinstance(part, ToolCall):
             yield ToolCallDelta(index=index, id=part.id, name=part.name, arguments=part.arguments)
             index += 1
+        elif isinstance(part, Native):
+            yield part
+        if isinstance(part, Text | Reasoning | ToolCall) and part.opaque:
+            yield Signature(part.opaque)

@@ -4,25 +4,31 @@ from typing import Literal, Self, get_args
 
 from svir.core.errors import ConfigError
 from svir.core.model.completion import Completion
-from svir.core.model.parts import Part, ToolResult, as_parts
-from svir.core.model.stored import Stored, known_fields, load_all
+from svir.core.model.parts import Opaque, Part, ToolResult, as_parts, load_riding
+from svir.core.model.stored import Stored, known_fields, load_all, restore
 from svir.core.model.values import assign
 
-Role = Literal["user", "assistant", "tool"]
+Role = Literal["user", "assistant", "tool", "system"]
+_ROLES = get_args(Role)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Message(Stored):
-    """One turn of a conversation: a `role` ("user", "assistant" or "tool") and its `parts`."""
+    """One turn of a conversation: a `role` ("user", "assistant", "tool" or "system") and `parts`.
+
+    `opaque` has the members of a wire body's message that svir has no field for.
+    """
 
     role: Role
     parts: Sequence[Part]
+    opaque: Opaque | None = None
+
+    __setstate__ = restore
 
     def __post_init__(self) -> None:
-        if self.role not in get_args(Role):
+        if self.role not in _ROLES:
             raise ConfigError(
-                f"A role is 'user', 'assistant' or 'tool', not {self.role!r:.40}. "
-                "Instructions go in the request's `system`."
+                f"A role is 'user', 'assistant', 'tool' or 'system', not {self.role!r:.40}."
             )
         assign(self, parts=as_parts(self.parts))
 
@@ -30,6 +36,11 @@ class Message(Stored):
     def user(cls, *parts: Part | str) -> Self:
         """The user's turn: text and attachments, in order."""
         return cls(role="user", parts=as_parts(parts))
+
+    @classmethod
+    def system(cls, text: str) -> Self:
+        """Instructions in the middle of a conversation. The first go in `Request.system`."""
+        return cls(role="system", parts=as_parts([text]))
 
     @classmethod
     def assistant(cls, text: str) -> Self:
@@ -49,4 +60,6 @@ class Message(Stored):
     @classmethod
     def _load(cls, data: object, trusted: bool) -> Self:
         fields = known_fields(cls, data)
-        return cls(role=fields["role"], parts=load_all(Part, fields["parts"], trusted))
+        fields["parts"] = load_all(Part, fields["parts"], trusted)
+        fields["opaque"] = load_riding(fields, trusted)
+        return cls(**fields)

@@ -1,18 +1,27 @@
 """A request, which is also the conversation."""
 
 import dataclasses
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from importlib import import_module
 from types import MappingProxyType
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, cast
 
 from svir.core.errors import ConfigError, InvalidDataError
 from svir.core.model.completion import Completion
 from svir.core.model.headers import Headers
 from svir.core.model.message import Message
-from svir.core.model.parts import Part, ToolResult
+from svir.core.model.parts import Opaque, Part, ToolResult, load_riding
 from svir.core.model.schema import Schema, schema_for
-from svir.core.model.stored import Stored, as_object, dump_fields, known_fields, load_all
+from svir.core.model.stored import (
+    Stored,
+    as_object,
+    dump_fields,
+    known_fields,
+    load_all,
+    refuse_wire_members,
+)
 from svir.core.model.tool import Tool
 from svir.core.model.values import (
     FrozenDict,
@@ -24,9 +33,11 @@ from svir.core.model.values import (
     number,
     tuple_of,
 )
+from svir.core.model.versions import fits_version_1
 from svir.core.tracebacks import handles_credentials
 
-_VERSION = 1
+_VERSION = 2
+_LIFETIME = re.compile(r"[1-9][0-9]{0,5}[smh]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,8 +54,10 @@ class Request(Stored):
         temperature: Passed on. So are `top_p`, `seed` and the `stop` sequences.
         effort: How hard to reason, in the provider's own word, such as "low".
         send_reasoning: Whether earlier turns' reasoning goes back. Signed reasoning always does.
+        cache: True, or a lifetime such as "1h", to cache the prompt where an API must be told to.
         extra: Deep-merged into the JSON body last. A value of None removes a key.
         messages: The conversation so far.
+        opaque: A wire body's members that svir has no field for. Only `from_wire` sets it.
         headers: This call's HTTP headers. Never stored, pickled, compared or shown.
         context: Anything that layers should know, such as the tenant. As private as `headers`,
             and never sent.
@@ -63,8 +76,10 @@ class Request(Stored):
     seed: int | None = None
     effort: str | None = None
     send_reasoning: bool = False
+    cache: bool | str | None = None
     extra: Mapping[str, Any] = field(default=FrozenDict())
     messages: Sequence[Message] = ()
+    opaque: Opaque | None = field(default=None, repr=False)  # It may hold an MCP server's token.
     headers: Mapping[str, str] = field(default_factory=Headers, compare=False, repr=False)
     context: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
     # The call that this request belongs to, which a client sets and derived requests keep.
@@ -78,6 +93,7 @@ class Request(Stored):
         expect(int, self.seed, "seed", optional=True)
         expect(bool, self.send_reasoning, "send_reasoning")
         expect(Mapping, self.context, "context", optional=True)
+        expect(Opaque, self.opaque, "opaque", optional=True)
         if self.max_tokens is not None:
             expect_positive(self.max_tokens, "max_tokens")
         choice = self.tool_choice
@@ -94,6 +110,7 @@ class Request(Stored):
             temperature=_sampling(self.temperature, "temperature"),
             top_p=_sampling(self.top_p, "top_p"),
             stop=tuple_of(str, stop or (), "stop"),
+            cache=_cache(self.cache),
             extra=frozen_object(self.extra or FrozenDict(), "extra"),
             messages=tuple_of(Message, self.messages, "messages"),
             headers=Headers().merged(self.headers or {}),
@@ -134,6 +151,27 @@ class Request(Stored):
         """A copy with these fields changed."""
         return dataclasses.replace(self, **fields)
 
+    def rewrite_text(self, function: Callable[[str], str], /) -> Self:
+        """A copy with `function(text)` in place of all its text, as for redaction.
+
+        That is the system prompt, turns, tool results, attached text (a file is read now), and the
+        strings in calls' arguments, citations and native parts. Only signed reasoning is exempt.
+        """
+        return cast(Self, _conversions().rewrite_text(self, function))
+
+    @classmethod
+    def from_wire(cls, api: str, body: Mapping[str, Any] | str | bytes) -> "Request":
+        """The request in a JSON body, as an SDK sends it to "chat", "messages" or "responses".
+
+        The body may be a stranger's. What is malformed raises `InvalidDataError`, and what needs
+        state on a server or is not one answer raises `UnsupportedError`.
+        """
+        return cast(Request, _conversions().from_wire(api, body))
+
+    def to_wire(self, api: str) -> dict[str, Any]:
+        """The JSON body for "chat", "messages" or "responses". Attached files are read now."""
+        return cast(Json, _conversions().to_wire(self, api))
+
     def _with_checked(self, **fields: object) -> Self:
         # Checking a long history again for each new turn would be quadratic.
         copy = object.__new__(type(self))
@@ -152,7 +190,7 @@ class Request(Stored):
         return self
 
     def _dump(self) -> Json:
-        return {"version": _VERSION, **dump_fields(self)}
+        return {"version": 1 if fits_version_1(self) else _VERSION, **dump_fields(self)}
 
     @classmethod
     def _load(cls, data: object, trusted: bool) -> Self:
@@ -163,7 +201,9 @@ class Request(Stored):
                 f"The request was stored in format version {version}, and this svir reads up to "
                 f"version {_VERSION}. Upgrade svir."
             )
+        refuse_wire_members(cls, data, "input", "instructions", "contents")
         fields = known_fields(cls, data)
+        fields["opaque"] = load_riding(fields, trusted)
         if fields.get("extra") and not trusted:
             raise ValueError("untrusted JSON may not set 'extra'")
         fields["messages"] = load_all(Message, fields.get("messages", []), trusted)
@@ -177,6 +217,19 @@ class Request(Stored):
 
 Request.__init__ = handles_credentials(Request.__init__)  # type: ignore[method-assign]
 _FIELDS = tuple(each.name for each in dataclasses.fields(Request))
+
+
+def _conversions() -> Any:
+    """These are built on the wire codecs, which are built on this module, so they load at use."""
+    return import_module("svir.core.conversions")
+
+
+def _cache(value: object) -> object:
+    if value is None or isinstance(value, bool):
+        return value or None
+    if not isinstance(value, str) or not _LIFETIME.fullmatch(value.strip()):
+        raise ConfigError(f"cache is True, or a lifetime such as '1h', not {value!r:.40}.")
+    return value.strip()
 
 
 def _sampling(value: float | None, name: str) -> float | None:

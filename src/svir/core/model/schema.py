@@ -10,7 +10,7 @@ from svir.core.model.shapes import json_schema
 from svir.core.model.stored import Stored
 from svir.core.model.values import Json, assign, expect, frozen_object
 
-_JSON_TYPES = {
+JSON_TYPES = {
     str: "string",
     bool: "boolean",
     int: "integer",
@@ -18,6 +18,7 @@ _JSON_TYPES = {
     type(None): "null",
 }
 _NOT_IN_STRICT_MODE = ("default", "discriminator", "uniqueItems", "contentEncoding")
+_NOT_REGULAR = re.compile(r"\(\?(<?[=!]|P=)|\\[1-9]")  # A lookaround or a backreference.
 _STRICT_FORMATS = frozenset(
     {"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"}
 )
@@ -55,6 +56,20 @@ def strict_schema(schema: Json, name: str) -> Json:
     return rewrite(schema, _strict_node, name)
 
 
+def is_strict(schema: Mapping[str, Any]) -> bool:
+    """Whether every object in it is closed and requires all its properties."""
+    loose = []
+
+    def look(node: Json, where: str) -> Json:
+        names, required = node.get("properties", {}), node.get("required", [])
+        if node.get("type") == "object" and isinstance(names, dict) and isinstance(required, list):
+            loose.append(node.get("additionalProperties", True) or len(required) < len(names))
+        return node
+
+    rewrite(schema, look, "")
+    return not any(loose)
+
+
 def rewrite(schema: Mapping[str, Any], change: Callable[[Json, str], Json], where: str) -> Json:
     """A copy of a schema with `change(node, where)` applied to each subschema, innermost first."""
 
@@ -77,6 +92,9 @@ def _strict_node(node: Json, where: str) -> Json:
         node.pop(keyword, None)
     if node.get("format") not in _STRICT_FORMATS:
         node.pop("format", None)
+    if isinstance(node.get("pattern"), str) and _NOT_REGULAR.search(node["pattern"]):
+        rule = f"It must match {node.pop('pattern')}"  # `parse` still checks it.
+        node["description"] = f"{node.get('description', '')}\n\n{rule}".lstrip()
     if "oneOf" in node:
         node["anyOf"] = node.pop("oneOf")
     if "$ref" in node and len(node) > 1:  # A reference may have no siblings.
@@ -84,7 +102,7 @@ def _strict_node(node: Json, where: str) -> Json:
     if "prefixItems" in node:
         node["items"] = {"anyOf": node.pop("prefixItems")}
     if "enum" in node and "type" not in node:
-        types = list(dict.fromkeys(_JSON_TYPES[type(value)] for value in node["enum"]))
+        types = list(dict.fromkeys(JSON_TYPES[type(value)] for value in node["enum"]))
         node["type"] = types[0] if len(types) == 1 else types
     if (
         node.keys().isdisjoint({"type", "anyOf", "allOf", "$ref"})

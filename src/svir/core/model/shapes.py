@@ -9,6 +9,7 @@ import functools
 import sys
 import types
 from collections.abc import Mapping, Sequence
+from pathlib import PurePath
 from typing import (
     Annotated,
     Any,
@@ -25,6 +26,7 @@ from typing import (
 import msgspec
 
 from svir.core.errors import ConfigError, InvalidDataError
+from svir.core.model.loose_json import as_schema_says
 from svir.core.model.values import Json
 
 T = TypeVar("T")
@@ -50,9 +52,15 @@ def json_schema(kind: Any) -> Json:
     return schema | {"$defs": defs} if defs else schema
 
 
-def parse_json(text: str, kind: type[T], what: str) -> T:
+def convert(value: Any, kind: type[T], what: str, *, loosely: bool = False) -> T:
+    """Parsed JSON as a type. `loosely` also takes a value of the wrong type, such as "4" for 4."""
     try:
-        return cast(T, _convert(msgspec.json.decode(text), kind, {}))
+        try:
+            return cast(T, _convert(value, kind, {}))
+        except (ValueError, msgspec.ValidationError):
+            if not loosely:
+                raise
+        return cast(T, _convert(as_schema_says(value, json_schema(kind)), kind, {}))
     except (ValueError, msgspec.MsgspecError, RecursionError) as error:
         name = getattr(kind, "__name__", kind)
         raise InvalidDataError(f"{what} cannot be read as {name}: {error}") from error
@@ -98,7 +106,9 @@ def _library_schema(kind: Any, suffix: str) -> tuple[Json, Json]:
         defs = schema.pop("$defs", {})
     else:
         template = _DEFS + "{name}" + suffix
-        [schema], defs = msgspec.json.schema_components([kind], ref_template=template)
+        [schema], defs = msgspec.json.schema_components(
+            [kind], ref_template=template, schema_hook=_path_schema
+        )
     return schema, {name + suffix: node for name, node in defs.items()}
 
 
@@ -122,7 +132,7 @@ def _convert_once(value: Any, kind: Any, seen: _Seen) -> Any:
     if _is_pydantic(kind):
         return _adapter(kind).validate_json(msgspec.json.encode(value))
     if _msgspec_knows(kind):
-        return msgspec.convert(value, kind, str_keys=True)
+        return msgspec.convert(value, kind, str_keys=True, dec_hook=_path)
     origin, arguments = get_origin(kind), get_args(kind)
     if origin is Annotated:
         return _convert(value, arguments[0], seen)
@@ -156,6 +166,16 @@ def _convert_union(value: Any, members: tuple[Any, ...], seen: _Seen) -> Any:
     raise ValueError(f"no member of the union fits ({'; '.join(dict.fromkeys(reasons))})")
 
 
+def _path_schema(kind: type) -> Json:
+    if not (isinstance(kind, type) and issubclass(kind, PurePath)):
+        raise NotImplementedError
+    return {"type": "string"}
+
+
+def _path(kind: type, value: object) -> object:
+    return kind(value)
+
+
 def _is_record(kind: Any) -> bool:
     return isinstance(kind, type) and (
         dataclasses.is_dataclass(kind) or hasattr(kind, "__required_keys__")
@@ -184,7 +204,9 @@ def _without_qualifier(hint: Any) -> Any:
 def _is_pydantic(kind: object) -> bool:
     if get_origin(kind) is Annotated:  # msgspec would skip a `Field`, and its bounds with it.
         return any(type(note).__module__.startswith("pydantic.") for note in get_args(kind)[1:])
-    return isinstance(kind, type) and hasattr(kind, "__pydantic_validator__")
+    return isinstance(kind, type) and (
+        hasattr(kind, "__pydantic_validator__") or kind.__module__.startswith("pydantic.")
+    )
 
 
 def _holds_pydantic(kind: Any, within: tuple[Any, ...] = ()) -> bool:
@@ -203,7 +225,7 @@ def _adapter(kind: Any) -> Any:
 def _msgspec_knows(kind: Any) -> bool:
     try:
         msgspec.json.Decoder(kind)
-        msgspec.json.schema(kind)
+        msgspec.json.schema(kind, schema_hook=_path_schema)
     except TypeError:
         return False
     return "pydantic" not in sys.modules or not _holds_pydantic(kind)

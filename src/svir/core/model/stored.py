@@ -9,6 +9,9 @@ import msgspec
 from svir.core.errors import ConfigError, InvalidDataError
 from svir.core.model.values import Json
 
+ALSO_STORED = {"stored": True}
+"""The metadata of a field that is stored although it does not count for equality."""
+
 
 class Stored:
     """A value that can be written as JSON and read back unchanged."""
@@ -25,7 +28,8 @@ class Stored:
         """Read the stored form, or raise `InvalidDataError`.
 
         Pass `trusted=False` for JSON from strangers. It refuses attachments given as a path,
-        which would read your files, and `extra`, which could override any setting.
+        which would read your files, and whatever could override a setting or use your account's
+        resources: `extra`, riding members, and native parts and tools.
         """
         try:
             parsed = json.loads(data.removeprefix("\ufeff") if isinstance(data, str) else data)
@@ -57,12 +61,24 @@ def encode(data: object) -> bytes:
 
 
 def dump_fields(value: Stored) -> Json:
-    """The fields that are set. One that does not count for equality is not stored either."""
+    """The fields that are set."""
     return {
         field.name: _dump(item)
-        for field in dataclasses.fields(value)
-        if field.compare and (item := getattr(value, field.name)) != field.default
+        for field in _stored_fields(type(value))
+        if (item := getattr(value, field.name)) != field.default
     }
+
+
+def _stored_fields(cls: type[Stored]) -> list[dataclasses.Field[Any]]:
+    return [
+        each for each in dataclasses.fields(cls) if each.compare or each.metadata == ALSO_STORED
+    ]
+
+
+def restore(value: Any, state: list[object]) -> None:
+    """`__setstate__` for a class that has gained fields at its end, which old pickles lack."""
+    for place, field in enumerate(dataclasses.fields(value)):
+        object.__setattr__(value, field.name, state[place] if place < len(state) else field.default)
 
 
 def _dump(item: object) -> object:
@@ -75,12 +91,18 @@ def known_fields(cls: type[Stored], data: object) -> Json:
     """The members of a JSON object that are stored fields of `cls`, as yet unchecked."""
     members = as_object(data, cls.__name__)
     known = {}
-    for field in dataclasses.fields(cls):
-        if field.compare and field.name in members:
+    for field in _stored_fields(cls):
+        if field.name in members:
             known[field.name] = members[field.name]
-        elif field.compare and field.default is dataclasses.MISSING:
+        elif field.default is dataclasses.MISSING:
             raise ValueError(f"a {cls.__name__} needs {field.name!r}")
     return known
+
+
+def refuse_wire_members(cls: type[Stored], data: object, *names: str) -> None:
+    """Unknown members are ignored, so a wire API's JSON would otherwise open half empty."""
+    if found := [name for name in names if name in as_object(data, cls.__name__)]:
+        raise ValueError(f"{found[0]!r} is a wire API's member. Use Request.from_wire for those")
 
 
 def load_all(cls: type[Stored], data: object, trusted: bool) -> list[Any]:

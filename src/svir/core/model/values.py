@@ -44,6 +44,9 @@ class FrozenList(list[Any]):
         return FrozenList, (list(self),)
 
 
+EMPTY = FrozenDict()
+
+
 def frozen_object(value: object, name: str) -> FrozenDict:
     """An immutable copy of a JSON object, in its own key order."""
     if isinstance(value, FrozenDict):

@@ -1,7 +1,6 @@
 """An event loop in a thread of its own, for callers that have none or cannot await on theirs."""
 
 import asyncio
-import sys
 import threading
 import weakref
 from collections.abc import Awaitable, Callable, Iterator
@@ -11,7 +10,7 @@ from typing import TypeVar
 
 from svir.core.errors import ClosedError, ConfigError, TransportError
 from svir.core.runtime.forks import PerProcess
-from svir.core.runtime.threads import Threads
+from svir.core.runtime.threads import Threads, threads_are_greenlets
 
 T = TypeVar("T")
 
@@ -33,7 +32,7 @@ class Background:
     def run(self, work: Callable[[], Awaitable[T]]) -> T:
         """Wait for some work, done with the caller's context variables. Ctrl-C cancels it."""
         try:
-            with (_shared if _threads_are_greenlets() else self._slot).get().use() as thread:
+            with (_shared if threads_are_greenlets() else self._slot).get().use() as thread:
                 return thread.run(work)
         finally:
             if not self.users:
@@ -76,11 +75,6 @@ def _stop(slot: PerProcess[_Slot]) -> None:
 
 # asyncio allows one running loop in each real thread, and gevent has only one of those.
 _shared = PerProcess(_Slot)
-
-
-def _threads_are_greenlets() -> bool:
-    monkey = sys.modules.get("gevent.monkey")
-    return monkey is not None and monkey.is_module_patched("threading")
 
 
 class _LoopThread:

@@ -6,6 +6,7 @@ hours. asyncio resolves host names there.
 
 import asyncio
 import contextvars
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -32,6 +33,9 @@ class Threads(ThreadPoolExecutor):  # A loop takes no other class as its default
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         future: Future[T] = Future()
+        if threads_are_greenlets() and (loop := asyncio._get_running_loop()):
+            # Python 3.14 takes such a worker for the loop's own thread, and does not wake the loop.
+            future.add_done_callback(lambda _: loop.call_soon_threadsafe(lambda: None))
         with self._lock:
             if len(self._workers) < self._limit:
                 worker = threading.Thread(target=self._work, name="svir-io", daemon=self._daemon)
@@ -64,6 +68,11 @@ class Threads(ThreadPoolExecutor):  # A loop takes no other class as its default
                     future.set_exception(RuntimeError("A function raised StopIteration."))
                 except BaseException as error:
                     future.set_exception(error)
+
+
+def threads_are_greenlets() -> bool:
+    monkey = sys.modules.get("gevent.monkey")
+    return monkey is not None and monkey.is_module_patched("threading")
 
 
 def revive_default_executor(loop: asyncio.AbstractEventLoop) -> None:

@@ -67,7 +67,7 @@ class EventStream:
 
     @staticmethod
     def of(completion: Completion) -> "EventStream":
-        """A finished answer played again: one event for each part, then `Completed`."""
+        """A finished answer played again: each part in one piece, then `Completed`."""
 
         async def finished(_: Sink) -> Completion:
             return completion
@@ -142,7 +142,8 @@ class EventStream:
         """A new stream whose text is what an async generator function makes of the pieces.
 
         The function may hold text back. The completion's text is what it yielded, so a redaction
-        cannot leak there. Reasoning and tool calls pass through as they are.
+        cannot leak there. What could repeat the old text is removed with a note: citations, native
+        parts, `logprobs` and the like. Reasoning and tool calls pass through as they are.
         """
         return self._derive(partial(relay_with_text_mapped, self, self.completion, function))
 

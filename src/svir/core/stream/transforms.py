@@ -2,15 +2,24 @@
 
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from typing import TypeVar
 
 from svir.core.errors import ConfigError, TruncatedStreamError
 from svir.core.model.completion import Completion
 from svir.core.model.events import Completed, Event
-from svir.core.model.parts import Part, Reasoning, Text, ToolCall
+from svir.core.model.parts import Citation, Native, Part, Reasoning, Text, ToolCall
+from svir.core.notes import note
 from svir.core.stream.sink import Sink
 
 T = TypeVar("T")
+
+# The members of a reply that are known to hold none of its text.
+_NO_ECHO = frozenset({
+    "service_tier", "system_fingerprint", "provider", "native_finish_reason", "container", "status",
+    "prompt_cache_retention", "prompt_cache_key", "safety_identifier", "truncation", "reasoning",
+    "prompt_filter_results", "content_filter_results", "timings", "tool_usage", "stop_sequence",
+})  # fmt: skip
 
 
 async def relay(
@@ -42,7 +51,7 @@ async def relay_with_text_mapped(
         async for event in events:
             if isinstance(event, Text):
                 yield event.text
-            elif not isinstance(event, Completed):
+            elif not isinstance(event, Completed | Citation | Native):
                 await _send(sink, event)
 
     shown = []
@@ -55,13 +64,32 @@ async def relay_with_text_mapped(
                 await _send(sink, Text(piece))
         async for _ in original:  # The function may stop early; the calls and the usage follow.
             pass
-    return _with_text(await completion(), "".join(shown))
+    return _with_text(_without_echoes(await completion()), "".join(shown))
 
 
 async def _send(sink: Sink, event: Event) -> None:
     sink.push(event)
     sink.flush()
     await sink.drain()
+
+
+def _without_echoes(done: Completion) -> Completion:
+    """Without whatever could repeat the text that was rewritten."""
+    extra = {k: v for k, v in done.extra.items() if k in _NO_ECHO or isinstance(v, int | float)}
+    dropped = sorted(done.extra.keys() - extra)
+    parts: list[Part] = []
+    for part in done.parts:
+        if isinstance(part, Native):
+            dropped.append("native parts")
+        elif isinstance(part, Text) and part.citations:
+            dropped.append("citations")
+            parts.append(replace(part, citations=()))
+        else:
+            parts.append(part)
+    if not dropped:
+        return done
+    note("dropped", what=", ".join(dict.fromkeys(dropped))[:1000], by="map_text")
+    return done.replace(parts=parts, extra=extra)
 
 
 def _with_text(completion: Completion, text: str) -> Completion:

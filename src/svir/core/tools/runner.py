@@ -3,10 +3,8 @@
 import asyncio
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, overload
-
-import msgspec
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from typing import Any, Self, overload
 
 from svir.core.errors import ConfigError, InvalidDataError
 from svir.core.model.functions import FunctionSignature
@@ -14,6 +12,8 @@ from svir.core.model.parts import ToolCall, ToolResult
 from svir.core.model.tool import Tool
 from svir.core.model.values import tuple_of
 from svir.core.runtime.threads import Threads
+from svir.core.tools.mcp import McpTool, listed_tools
+from svir.core.tools.results import returned
 
 
 class ToolError(Exception):
@@ -23,17 +23,43 @@ class ToolError(Exception):
 class Tools(Sequence[Tool]):
     """Functions that a model may call. Pass it as a request's `tools`, then `run` its calls.
 
-    A function may be async or plain. A `str` that it returns is the result; anything else is
-    sent as JSON.
+    A function may be async or plain. A `str` that it returns is the result. It may also return an
+    attachment, or a list of strings and attachments. Anything else is sent as JSON. Two `Tools`
+    add with `+`.
     """
 
     def __init__(self, *functions: Callable[..., object]) -> None:
-        self._tools = tuple(Tool.from_function(function) for function in functions)
-        self._functions: dict[str, tuple[Callable[..., object], FunctionSignature]] = {}
-        for tool, function in zip(self._tools, functions, strict=True):
-            if tool.name in self._functions:
-                raise ConfigError(f"Two tools are named {tool.name}. Rename one.")
-            self._functions[tool.name] = function, FunctionSignature(function)
+        self._tools: tuple[Tool, ...] = ()
+        self._runners: dict[str, _Runner] = {}
+        for function in functions:
+            runner = functools.partial(_run_function, function, FunctionSignature(function))
+            self._add(Tool.from_function(function), runner)
+
+    @classmethod
+    async def from_mcp(cls, session: Any) -> Self:
+        """The tools of an initialized MCP `ClientSession`, which `run` calls through it.
+
+        In a name, a character that model APIs refuse becomes `_`.
+        """
+        tools = cls()
+        async for each in listed_tools(session):
+            tools._add(each.tool, functools.partial(_run_remote, each))
+        return tools
+
+    def _add(self, tool: Tool, runner: "_Runner") -> None:
+        if tool.name in self._runners:
+            raise ConfigError(f"Two tools are named {tool.name}. Rename one.")
+        self._tools += (tool,)
+        self._runners[tool.name] = runner
+
+    def __add__(self, other: "Tools") -> "Tools":
+        if not isinstance(other, Tools):
+            return NotImplemented
+        both = Tools()
+        for tools in (self, other):
+            for tool in tools:
+                both._add(tool, tools._runners[tool.name])
+        return both
 
     async def run(self, calls: Iterable[ToolCall]) -> list[ToolResult]:
         """Run the calls at once, plain functions in threads, and return their results in order.
@@ -55,26 +81,12 @@ class Tools(Sequence[Tool]):
 
     async def _run(self, call: ToolCall, threads: Threads) -> ToolResult:
         try:
-            bound = self._bind(call)
-            if inspect.iscoroutinefunction(bound):
-                value: object = bound()
-            else:
-                value = await threads.run(bound)
-            if inspect.isawaitable(value):
-                value = await value
+            if call.name not in self._runners:
+                known = ", ".join(self._runners)
+                raise ToolError(f"There is no tool named {call.name!r}. The tools are: {known}.")
+            return await self._runners[call.name](call, threads)
         except ToolError as error:
             return ToolResult(call_id=call.id, content=str(error), is_error=True)
-        return ToolResult(call_id=call.id, content=_as_text(value, call.name))
-
-    def _bind(self, call: ToolCall) -> Callable[[], object]:
-        if call.name not in self._functions:
-            known = ", ".join(self._functions)
-            raise ToolError(f"There is no tool named {call.name!r}. The tools are: {known}.")
-        function, signature = self._functions[call.name]
-        try:
-            return functools.partial(function, **signature.arguments(call))
-        except InvalidDataError as error:
-            raise ToolError(str(error)) from error
 
     @overload
     def __getitem__(self, index: int) -> Tool: ...
@@ -87,17 +99,22 @@ class Tools(Sequence[Tool]):
         return len(self._tools)
 
     def __repr__(self) -> str:
-        return f"Tools({', '.join(self._functions)})"
+        return f"Tools({', '.join(self._runners)})"
 
 
-def _as_text(value: object, tool: str) -> str:
-    def from_pydantic(item: Any) -> object:
-        if not hasattr(item, "model_dump"):
-            raise InvalidDataError(
-                f"{tool} returned a {type(item).__name__}, which has no JSON form. Return a str."
-            )
-        return item.model_dump(mode="json")
+_Runner = Callable[[ToolCall, Threads], Awaitable[ToolResult]]
 
-    if isinstance(value, str):
-        return value
-    return msgspec.json.encode(value, enc_hook=from_pydantic).decode()
+
+async def _run_function(
+    function: Callable[..., object], signature: FunctionSignature, call: ToolCall, threads: Threads
+) -> ToolResult:
+    try:
+        bound = functools.partial(function, **signature.arguments(call))
+    except InvalidDataError as error:
+        raise ToolError(str(error)) from error
+    value = bound() if inspect.iscoroutinefunction(bound) else await threads.run(bound)
+    return returned(call, await value if inspect.isawaitable(value) else value)
+
+
+async def _run_remote(tool: McpTool, call: ToolCall, threads: Threads) -> ToolResult:
+    return await tool.run(call)

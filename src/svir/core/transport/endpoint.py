@@ -19,8 +19,9 @@ _WELL_KNOWN = {
     r"api\.cognitive\.microsoft\.com": "azure.ai.openai",
     r"ai\.azure\.com": "azure.ai.inference",
     r"bedrock[\w-]*\.[\w-]+\.(amazonaws\.com|api\.aws)": "aws.bedrock",
+    r"aws-external-anthropic\.[\w-]+\.(amazonaws\.com|api\.aws)": "aws.bedrock",
     r"generativelanguage\.googleapis\.com": "gcp.gemini",
-    r"([\w-]+-)?aiplatform\.googleapis\.com": "gcp.vertex_ai",
+    r"([\w-]+-)?aiplatform(\.\w+\.rep)?\.googleapis\.com": "gcp.vertex_ai",
     r"cohere\.(ai|com)": "cohere",
     r"deepseek\.com": "deepseek",
     r"groq\.com": "groq",
@@ -31,6 +32,7 @@ _WELL_KNOWN = {
     r"x\.ai": "x_ai",
 }
 _PASTED_PATH = re.compile(r"/(chat/completions|messages|responses)$")
+_DATED = re.compile(r"(^|&)api-version=\d{4}-")
 _SECRET_PARAMETER = re.compile(r"key|token|secret|password|^sig(nature)?$|^code$", re.IGNORECASE)
 _URL_CHARACTERS = "!$%&'()*+,/:;=?@[]~"
 
@@ -61,7 +63,12 @@ class Endpoint:
             raise ConfigError("The URL holds a space, a line break or a stray character.")
 
         well_known = _well_known(host)
-        target = Target(provider=provider or well_known or api.maker, host=well_known)
+        dated = parts.path.startswith("/openai") and bool(_DATED.search(parts.query))
+        target = Target(
+            provider=provider or well_known or api.maker,
+            host=well_known,
+            has_plain_paths=dated or host.endswith(".models.ai.azure.com"),
+        )
         path = _PASTED_PATH.sub("", parts.path.rstrip("/")).rstrip("/")
         if not path and parts.path.strip("/"):  # The whole URL was pasted, and it has no prefix.
             base_path = ""

@@ -1,18 +1,18 @@
 """Attachments, read and checked just before they are sent. This blocks, so it runs in a thread."""
 
-import dataclasses
 import io
-import json
 import os
 import re
 import stat
+from base64 import b64decode
+from dataclasses import replace
 
 from svir.core.errors import AttachmentError
 from svir.core.model.attachments import Attachment, Document, Image, TextFile
-from svir.core.model.message import Message
-from svir.core.model.parts import Part, Text
+from svir.core.model.parts import Part, Text, ToolResult
 from svir.core.model.request import Request
 
+_DATA_URL = re.compile(r"data:([^;,]*);base64,([A-Za-z0-9+/]{16})")
 _IMAGE_SIGNATURES = {
     rb"\x89PNG\r\n\x1a\n": "image/png",
     rb"\xff\xd8\xff": "image/jpeg",
@@ -22,29 +22,40 @@ _IMAGE_SIGNATURES = {
 
 
 def has_attachments(request: Request) -> bool:
-    return any(isinstance(part, Attachment) for each in request.messages for part in each.parts)
+    for message in request.messages:
+        for part in message.parts:
+            if type(part) is not Text and (
+                part.attachments if type(part) is ToolResult else isinstance(part, Attachment)
+            ):
+                return True
+    return False
 
 
 def with_attachments_loaded(request: Request, limit: int) -> Request:
-    """The request with each image and PDF as bytes, and each text file as text."""
+    """The request with each image and PDF as bytes, and each text file in UTF-8."""
     messages = [
-        Message(role=message.role, parts=[_loaded(part, limit) for part in message.parts])
+        replace(message, parts=[_loaded(part, limit) for part in message.parts])
         for message in request.messages
     ]
     return request.replace(messages=messages)
 
 
 def _loaded(part: Part, limit: int) -> Part:
+    if isinstance(part, ToolResult) and part.attachments:
+        return replace(part, attachments=[_loaded(each, limit) for each in part.attachments])
     if isinstance(part, TextFile):
-        return Text(_fenced(part.name, _text(part, _content(part, limit))))
+        return replace(part, path=None, data=text_of(part, limit).encode(errors="replace"))
     if isinstance(part, Document):
         data = _content(part, limit)
         if part.path is not None and b"%PDF-" not in data[:1024]:
             raise AttachmentError(f"{_name(part)} is not a PDF. For text, use TextFile.")
-        return dataclasses.replace(part, path=None, data=data, name=part.name or "document.pdf")
+        return replace(part, path=None, data=data, name=part.name or "document.pdf")
     if isinstance(part, Image) and part.url is None:
         data = _content(part, limit)
-        return part if part.path is None else Image.from_bytes(data, _media_type(part, data))
+        return replace(part, path=None, data=data, media_type=_media_type(part, data))
+    if isinstance(part, Image) and part.url and (inline := _DATA_URL.match(part.url)):
+        actual = _signed_type(b64decode(inline[2])) or inline[1]
+        return replace(part, url=f"data:{actual}{part.url[inline.end(1) :]}")
     return part
 
 
@@ -73,8 +84,11 @@ def _read(path: str, limit: int) -> bytes | None:
         raise AttachmentError(f"Cannot read {path!r}: {reason}. Check the path.") from error
 
 
-def _text(part: TextFile, data: bytes) -> str:
+def text_of(part: TextFile, limit: int) -> str:
+    data = _content(part, limit)
     try:
+        if part.opaque:  # It came in a wire body, where citations count its characters.
+            return data.decode()
         text = io.TextIOWrapper(io.BytesIO(data), part.encoding).read()
     except LookupError as error:
         raise AttachmentError(f"{part.encoding!r} is not a text encoding.") from error
@@ -92,18 +106,14 @@ def _not_text(part: TextFile) -> AttachmentError:
     )
 
 
-def _fenced(name: str, text: str) -> str:
-    """Neither the name nor the text can pass for the end of the file."""
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    ending = "" if text.endswith("\n") else "\n"
-    return f"File {json.dumps(name, ensure_ascii=False)}:\n{fence}\n{text}{ending}{fence}"
+def _signed_type(data: bytes) -> str | None:
+    return next((kind for start, kind in _IMAGE_SIGNATURES.items() if re.match(start, data)), None)
 
 
 def _media_type(image: Image, data: bytes) -> str:
     """By content first: providers refuse a JPEG that was saved under the name of a PNG."""
-    for signature, media_type in _IMAGE_SIGNATURES.items():
-        if re.match(signature, data):
-            return media_type
+    if media_type := _signed_type(data):
+        return media_type
     if image.media_type is None:
         raise AttachmentError(
             f"{_name(image)} is not a PNG, JPEG, GIF or WebP image. Convert it, or give its media "

@@ -26,9 +26,8 @@ from svir.core.transport.credentials import has_credential
 from svir.core.transport.engines.interface import RawResponse
 from svir.core.transport.files import has_attachments, with_attachments_loaded
 from svir.core.transport.options import Options, resolve_options
-from svir.core.wire.api import Api
+from svir.core.wire.api import Api, Outgoing
 from svir.core.wire.builder import CompletionBuilder
-from svir.core.wire.encoding import with_extra
 from svir.core.wire.reader import not_this_api, response_too_large
 
 _REMEMBERED_MODELS = 1024
@@ -51,26 +50,29 @@ class HttpService:
         await self._engines.aclose()
 
     async def call(self, request: Request) -> EventStream:
-        avoid = self._avoided.get(request.model, frozenset())
-        try:
-            return await start_stream(partial(self._exchange, request, avoid))
-        except BadRequestError as error:
-            if not (refused := self._refused(error, request, avoid)):
-                raise
-        try:
-            stream = await start_stream(partial(self._exchange, request, avoid | refused))
-        except Error as error:
-            error.sent = True
-            if self._refused(error, request, avoid | refused):  # So the first change was accepted.
-                self._remember(request.model, avoid | refused)
-            raise
-        self._remember(request.model, avoid | refused)
-        return stream
+        """After a 400 for something that svir chose by itself, it tries again without that."""
+        avoid = known = self._avoided.get(request.model, frozenset())
+        while True:
+            try:
+                stream = await start_stream(partial(self._exchange, request, avoid))
+            except Error as error:
+                error.sent = error.sent or avoid is not known
+                refused = self._refused(error, request, avoid)
+                if refused and avoid is not known:  # So the change before it was accepted.
+                    self._remember(request.model, avoid)
+                # One change is made for the model's sake in a call. The history may need another.
+                if not refused or (avoid is not known and any(map(self._api.is_lasting, refused))):
+                    raise
+                avoid |= refused
+            else:
+                if avoid is not known:
+                    self._remember(request.model, avoid)
+                return stream
 
     def _refused(self, error: Error, request: Request, avoid: frozenset[str]) -> frozenset[str]:
         if not isinstance(error, BadRequestError) or error.status not in (400, 422):
             return frozenset()
-        return self._api.refused(error, request, self._settings.endpoint.target) - avoid
+        return self._api.refused(error, request, self._settings.endpoint.target, avoid) - avoid
 
     def _remember(self, model: str, avoid: frozenset[str]) -> None:
         if len(self._avoided) >= _REMEMBERED_MODELS:
@@ -86,9 +88,13 @@ class HttpService:
         try:
             headers = settings.credentials.headers_with(request.headers)
             if has_attachments(request):
-                body = await asyncio.to_thread(self._encode_with_attachments, request, avoid)
+                outgoing, body = await asyncio.to_thread(self._load_and_encode, request, avoid)
             else:
-                body = self._encode(request, avoid)
+                outgoing, body = self._encode(request, avoid)
+            outgoing.note_what_was_dropped()
+            for name, value in outgoing.headers.items():
+                headers[name] = f"{headers[name]},{value}" if name in headers else value
+            del outgoing
             engine = await self._engines.get()
             idle = exchange.IdleTimer(settings.idle_timeout, partial(self._fail, sink))
             url = settings.endpoint.url(self._api.path)
@@ -104,11 +110,11 @@ class HttpService:
             if idle is not None:
                 idle.cancel()
 
-    def _encode(self, request: Request, avoid: frozenset[str]) -> bytes:
-        body = self._api.encode(request, self._settings.endpoint.target, avoid)
-        return encode(with_extra(body, request.extra))
+    def _encode(self, request: Request, avoid: frozenset[str]) -> tuple[Outgoing, bytes]:
+        outgoing = self._api.encode(request, self._settings.endpoint.target, avoid)
+        return outgoing, encode(outgoing.body)
 
-    def _encode_with_attachments(self, request: Request, avoid: frozenset[str]) -> bytes:
+    def _load_and_encode(self, request: Request, avoid: frozenset[str]) -> tuple[Outgoing, bytes]:
         limit = self._settings.limits.attachment_bytes
         return self._encode(with_attachments_loaded(request, limit), avoid)
 

@@ -1,17 +1,32 @@
 """The seam between the transport and a wire API. A new API is one subclass of `Api`."""
 
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, ClassVar
 
 from svir.core.errors import Error
 from svir.core.model.listing import Model
+from svir.core.model.parts import is_signed
 from svir.core.model.request import Request
 from svir.core.model.values import Json
-from svir.core.wire.reader import Reader, count, not_this_api
+from svir.core.notes import note
+from svir.core.wire.reader import Reader, not_this_api
 from svir.core.wire.surrogates import repair_surrogates
+from svir.core.wire.usage import count
+from svir.core.wire.vendors import Rules, rules_for
 
+SIGNATURES = "signatures"
+"""What `Api.refused` names when the server cannot verify the signed data in a history."""
+
+_UNVERIFIED = re.compile(
+    r"invalid_encrypted_content|encrypted content.{0,80}could not be (verified|decrypted)"
+    r"|bound to a different conversation|invalid `?signature`? in `?thinking"
+    r"|(corrupted|invalid) thought.signature|thought.signature is not valid",
+    re.IGNORECASE,
+)
 _CONTEXT_LENGTHS = (
     ("context_length",),
     ("max_context_length",),
@@ -29,14 +44,38 @@ class Target:
     Attributes:
         provider: The name on the opaque data that may be sent there.
         host: The well-known provider that the URL belongs to, if any. Its rules apply.
+        has_plain_paths: It is one of Azure's URLs that have no `/openai/v1`.
     """
 
     provider: str
     host: str | None
+    has_plain_paths: bool = False
 
     @property
     def is_azure(self) -> bool:
         return (self.host or "").startswith("azure.")
+
+    @property
+    def rules(self) -> Rules:
+        return rules_for(self.host, self.provider)
+
+
+@dataclass(slots=True)
+class Outgoing:
+    """A request in a wire API's terms, and the names of what had to be left out of it."""
+
+    body: Json
+    headers: Mapping[str, str]
+    dropped: tuple[str, ...]
+
+    def note_what_was_dropped(self) -> None:
+        if self.dropped:
+            note("dropped", what=names_for_a_note(self.dropped))
+
+
+def names_for_a_note(names: Iterable[str]) -> str:
+    """They may be a stranger's."""
+    return ", ".join(re.sub(r"[^\w .:-]", "?", name[:60]) for name in islice(names, 40))
 
 
 class Api(ABC):
@@ -54,23 +93,28 @@ class Api(ABC):
     }
 
     @abstractmethod
-    def encode(self, request: Request, target: Target, avoid: frozenset[str]) -> Json:
+    def encode(self, request: Request, target: Target, avoid: frozenset[str]) -> Outgoing:
         """The body for a request whose attachments are loaded, less what `refused` named."""
 
-    @abstractmethod
-    def refused(self, error: Error, request: Request, target: Target) -> frozenset[str]:
+    def refused(
+        self, error: Error, request: Request, target: Target, avoid: frozenset[str]
+    ) -> frozenset[str]:
         """Which of the things that svir chose by itself a 400 or a 422 objects to."""
+        unverified = _UNVERIFIED.search(f"{error.code} {error.server_message}")
+        parts = (part for message in request.messages for part in message.parts)
+        signed = unverified and any(is_signed(getattr(part, "opaque", None)) for part in parts)
+        return frozenset([SIGNATURES] if signed else [])
 
     def is_lasting(self, refused: str) -> bool:
         """Whether a refusal is about the model, and so is worth remembering."""
-        return True
+        return refused != SIGNATURES
 
     def advice(self, error: Error) -> str | None:
         """What to change, for a 400 or a 422 whose cause this API knows."""
         return None
 
     def base_path(self, path: str, target: Target) -> str:
-        if target.is_azure and path in ("", "/openai"):
+        if target.is_azure and path in ("", "/openai") and not target.has_plain_paths:
             return "/openai/v1"
         return path or "/v1"
 
@@ -94,6 +138,10 @@ class Api(ABC):
         if not listing.get("has_more") or not models:
             return models, None
         return models, repair_surrogates(str(listing.get("last_id") or models[-1].id))
+
+
+def mentions_field(error: Error, field: str) -> bool:
+    return re.search(rf"(?<![\w-]){field}(?![\w-])", error.server_message or "") is not None
 
 
 def _context_length(entry: Json) -> int | None:

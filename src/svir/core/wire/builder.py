@@ -1,25 +1,31 @@
 """An answer in the making. A codec says what it read; this makes the events and the completion."""
 
 import json
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from hashlib import sha256
 from itertools import groupby
+from typing import Any
 
 from svir.core.errors import ConfigError, ProtocolError, ResponseLimitError
 from svir.core.model.completion import Completion, FinishReason, Timing, Usage
-from svir.core.model.events import Event, Progress, ToolCallDelta
+from svir.core.model.events import Event, Progress, Signature, ToolCallDelta
 from svir.core.model.limits import Limits
 from svir.core.model.parts import (
+    Citation,
+    Native,
     Opaque,
     Part,
     Reasoning,
     ReasoningSource,
     Text,
     ToolCall,
+    is_signed,
     text_event,
 )
-from svir.core.model.values import Json
+from svir.core.model.values import EMPTY, FrozenDict, Json, frozen_object
+from svir.core.wire.citations import citation_of
 from svir.core.wire.surrogates import Joiner, repair_surrogates
 from svir.core.wire.think import ThinkMode, ThinkSplitter
 
@@ -31,6 +37,9 @@ class Draft:
     source: ReasoningSource | None = None
     pieces: list[str] = field(default_factory=list)
     opaque: Json | None = None
+    citations: tuple[Citation, ...] = ()
+    native: Native | None = None
+    announced: bool = False  # Its `Signature` has been emitted.
 
 
 @dataclass(eq=False, slots=True)
@@ -54,6 +63,7 @@ class CompletionBuilder:
         self.id: str | None = None
         self.model: str | None = None
         self.usage: Usage | None = None
+        self.extra: Json = {}
         self.calls: list[CallDraft] = []
         self.now = 0.0  # When the bytes in hand came, in seconds from the headers.
         self._emit = emit
@@ -87,6 +97,51 @@ class CompletionBuilder:
         """Begin a part that may be given opaque data, and so must keep its place and its bounds."""
         self._show_runs(self._think.flush())
         return self._add(Draft(source))
+
+    def reserve(self) -> Draft:
+        """Keep a place for a native part, which is emitted only once it is whole."""
+        draft, self._last = self.open(), None
+        return draft
+
+    def native(self, draft: Draft, data: Json) -> None:
+        api, provider = self._origin
+        draft.native = Native(api, self._frozen(data), provider=provider)
+        self._emit(draft.native)
+
+    def cite(self, citations: list[Any], draft: Draft | None = None) -> None:
+        """For a text that has been shown: the given one, or else the last."""
+        self._show_runs(self._think.flush())
+        texts = (
+            d for d in reversed(self._drafts) if d.pieces and type(d) is Draft and not d.source
+        )
+        if draft := draft if draft and draft.pieces else next(texts, None):
+            cited = [
+                citation_of(self._opaque(each)) for each in citations if isinstance(each, dict)
+            ]
+            draft.citations += tuple(cited)
+            for citation in cited:
+                self._emit(citation)
+
+    def sign(self, draft: Draft) -> None:
+        """The part is whole, and so is its opaque data."""
+        if draft.opaque and not draft.announced:
+            self._show_runs(self._think.flush())
+            draft.announced = True
+            self._emit(Signature(self._opaque(draft.opaque)))
+
+    def is_signed(self, draft: Draft) -> bool:
+        return bool(draft.opaque and is_signed(self._opaque(draft.opaque)))
+
+    def keepable(self, members: Mapping[str, Any]) -> FrozenDict:
+        """For `extra`, which must never cost an answer: those that are set, and are sound JSON."""
+        kept = {}
+        for name, value in members.items():
+            if type(value) is int:
+                kept[name] = value
+            elif value is not None and value != {}:
+                with suppress(ProtocolError):
+                    kept |= self._frozen({name: value})
+        return FrozenDict(kept) if kept else EMPTY
 
     @property
     def is_empty(self) -> bool:
@@ -133,8 +188,10 @@ class CompletionBuilder:
     def progress(self, activity: str) -> None:
         self._emit(Progress(repair_surrogates(activity)))
 
-    def finish(self, reason: FinishReason, raw: str | None) -> Completion:
+    def finish(self, reason: FinishReason, raw: str | None, *, paused: bool = False) -> Completion:
         self._show_runs(self._think.flush())
+        if reason is FinishReason.STOP and self._think.never_began:
+            self._take_thinking_for_text()
         if self._joiner is not None:
             self._give_up_on_halves(self._joiner)
         if reason in (FinishReason.STOP, FinishReason.TOOL_CALLS) and self.calls:
@@ -149,6 +206,8 @@ class CompletionBuilder:
             id=repair_surrogates(self.id) if self.id else None,
             model=repair_surrogates(self.model) if self.model else None,
             raw_finish=raw and repair_surrogates(raw),
+            paused=paused,
+            extra=self.keepable(self.extra),
         )
 
     def _add(self, draft: Draft) -> Draft:
@@ -161,8 +220,11 @@ class CompletionBuilder:
             draft = self._last
             if draft is None or draft.source is not source:
                 draft = self._add(Draft(source))
+        if source is None:
+            self._emit(text_event(piece, not draft.pieces))
+        else:
+            self._emit(Reasoning(piece, source=source))
         draft.pieces.append(piece)
-        self._emit(text_event(piece) if source is None else Reasoning(piece, source=source))
         self._last_token = self.now
         if self._first_token is None:
             self._first_token = self.now
@@ -170,6 +232,13 @@ class CompletionBuilder:
     def _show_runs(self, runs: list[tuple[bool, str]]) -> None:
         for thinking, run in runs:
             self._show(run, ReasoningSource.THINK if thinking else None)
+
+    def _take_thinking_for_text(self) -> None:
+        """The template may have opened the tag, but a model that ends inside it did not think."""
+        for draft in self._drafts:
+            if draft.source is ReasoningSource.THINK and not self.calls:
+                text, draft.source, draft.pieces = "".join(draft.pieces), None, []
+                self._show(text, None, draft)
 
     def _give_up_on_halves(self, joiner: Joiner) -> None:
         for source in (None, *ReasoningSource):
@@ -190,7 +259,8 @@ class CompletionBuilder:
 
     def _parts(self, *, with_calls: bool) -> list[Part]:
         def joins_with(draft: Draft) -> Hashable:
-            return draft if draft.opaque or isinstance(draft, CallDraft) else draft.source
+            apart = draft.opaque or draft.citations or draft.native or isinstance(draft, CallDraft)
+            return draft if apart else draft.source
 
         kept = [
             draft
@@ -198,18 +268,23 @@ class CompletionBuilder:
             if (
                 with_calls
                 if isinstance(draft, CallDraft)
-                else draft.pieces or (draft.source and draft.opaque)
+                else draft.pieces
+                or draft.native
+                or (draft.source and draft.opaque)
+                or self.is_signed(draft)
             )
         ]
         return [self._part(list(group)) for _, group in groupby(kept, joins_with)]
 
     def _part(self, drafts: list[Draft]) -> Part:
         first = drafts[0]
+        if first.native:
+            return first.native
         text = "".join(["".join(draft.pieces) for draft in drafts])
         opaque = self._opaque(first.opaque) if first.opaque else None
         if not isinstance(first, CallDraft):
             if first.source is None:
-                return Text(text, opaque=opaque)
+                return Text(text, opaque=opaque, citations=first.citations)
             return Reasoning(text, source=first.source, opaque=opaque)
         if not first.name:
             raise nameless_call()
@@ -219,10 +294,13 @@ class CompletionBuilder:
 
     def _opaque(self, data: Json) -> Opaque:
         api, provider = self._origin
+        return Opaque(api=api, provider=provider, data=self._frozen(data))
+
+    def _frozen(self, data: Json) -> FrozenDict:
         try:
             if self._joiner is not None:
                 data = json.loads(repair_surrogates(json.dumps(data, ensure_ascii=False)))
-            return Opaque(api=api, provider=provider, data=data)
+            return frozen_object(data, "data")
         except (ConfigError, RecursionError) as error:
             raise ProtocolError("The server sent data of its own that cannot be kept.") from error
 

@@ -3,41 +3,33 @@
 import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from svir.core import errors
 from svir.core.errors import Error, ErrorKind
+from svir.core.wire.meanings import STATUS_OF_TYPE, Meaning, meaning_of
 from svir.core.wire.surrogates import repair_surrogates
-from svir.core.wire.waits import retry_after
+from svir.core.wire.waits import duration, retry_after, seconds_until_reset
 
 ERROR_BODY_BYTES = 64 * 1024
 
-_NO_CREDIT = frozenset({
-    "insufficient_quota", "insufficient_credits", "insufficient_balance", "billing_error",
-    "billing_hard_limit_reached", "billing_not_active", "credit_balance_exhausted",
-    "exceeded_current_quota_error", "enforced_spend_limit_reached", "contract_spend_limit_reached",
-})  # fmt: skip
-_BLOCKED = frozenset({
-    "content_filter", "content_policy_violation", "responsibleaipolicyviolation",
-    "data_inspection_failed",
-})  # fmt: skip
-_RATE_LIMIT_CODE = re.compile(r"rate_?limit|too_many_requests|resource_exhausted")
-_OVERFLOW_CODE = re.compile(
-    r"context_(length|window)_exceeded|exceed_context_size|too_many_prompt_tokens"
+_A_PAGE = ", and a web page, so the answer may be from a proxy or a firewall"
+_CODES = ("code", "error_code", "type", "status", "status_code", "reason", "quotaId")
+_NESTED = (
+    "message",
+    "Message",
+    "msg",
+    "error",
+    "detail",
+    "details",
+    "innererror",
+    "metadata",
+    "raw",
+    "violations",
 )
-_OVERFLOW_WORDING = re.compile(
-    r"maximum (context|prompt) length|maximum model length|(prompt|input) is too long"
-    r"|exceed(s|ed|ing)?\b.{0,40}\bcontext (size|length|window|limit)"
-    r"|context (size|length|window)\b.{0,20}\bexceeded|(longer|greater) than .{0,20}context"
-    r"|input (length|token count|tokens)\b.{0,40}\bexceed|reduce the length of the messages"
-    r"|prompt has \d+ tokens.{0,40}\bat most|exceeded model token limit",
-    re.IGNORECASE,
-)
-# For errors inside a stream, which have a type in place of a status.
-_STATUS_OF_TYPE = {
-    "invalid_request_error": 400, "invalid_prompt": 400, "authentication_error": 401,
-    "permission_error": 403, "not_found_error": 404, "request_too_large": 413,
-}  # fmt: skip
+_MARKUP = re.compile(r"<(style|script)\b.*?(</\1>|$)|<[^<>]*>", re.DOTALL | re.IGNORECASE)
+_TRY_AGAIN = re.compile(r"(?:try again|retry) (?:in|after) ((?:[\d.]{1,12} ?(?:ms|[smh]))+)")
 
 _ADVICE: dict[type[Error], str] = {
     errors.ProtocolError: "The URL does not answer as this API. Redirects are never followed, so "
@@ -60,10 +52,15 @@ class _ErrorBody:
     messages: list[str] = field(default_factory=list)
     codes: list[str] = field(default_factory=list)
     status: int | None = None
+    delay: str | None = None
+    is_a_page: bool = False
 
     @property
     def message(self) -> str:
         return repair_surrogates(" ".join(dict.fromkeys(self.messages)))
+
+    def meaning(self, status: int) -> Meaning:
+        return meaning_of(status, [*self.codes, str(self.status)], self.message)
 
     def gather(self, node: object, depth: int = 6) -> None:
         if isinstance(node, str) and node.strip():
@@ -75,22 +72,15 @@ class _ErrorBody:
             self._gather_object(node, depth - 1)
 
     def _gather_object(self, node: dict[str, object], depth: int) -> None:
-        for key in ("code", "error_code", "type", "status", "status_code"):
+        for key in _CODES:
             value = node.get(key)
             if isinstance(value, int | str) and re.fullmatch(r"[45]\d\d", str(value)):
                 self.status = self.status or int(value)
             elif isinstance(value, int | str) and value not in ("", "error"):
                 self.codes.append(repair_surrogates(str(value)))
-        for key in (
-            "message",
-            "msg",
-            "error",
-            "detail",
-            "details",
-            "innererror",
-            "metadata",
-            "raw",
-        ):
+        if isinstance(delay := node.get("retryDelay"), str):
+            self.delay = delay
+        for key in _NESTED:
             self.gather(node.get(key), depth)
         field = node.get("param") or node.get("loc")
         if isinstance(field, list):
@@ -101,24 +91,30 @@ class _ErrorBody:
 
 def error_for_status(status: int, headers: Mapping[str, str], body: bytes) -> Error:
     error_body = _parse_error_body(body)
-    kind = _kind(status, error_body)
-    error = _error(kind, error_body, f"HTTP {status}", status)
-    error.retry_after = retry_after(headers)
-    if kind is errors.RateLimitedError and status == 413:
-        error.retryable = False  # It is larger than the whole limit, so it will never fit.
+    if named := headers.get("x-amzn-errortype"):
+        error_body.codes.insert(0, named.partition(":")[0])
+    meaning = error_body.meaning(status)
+    if status == 403 and "challenge" in headers.get("cf-mitigated", ""):  # No key was looked at.
+        meaning = Meaning(errors.ProtocolError)
+    where = f"HTTP {status}" + (_A_PAGE if error_body.is_a_page else "")
+    error = _error(meaning, error_body, where, status)
+    if (asked := retry_after(headers)) is not None:
+        error.retry_after = asked
+    elif error.retry_after is None and error.kind is ErrorKind.RATE_LIMITED:
+        error.retry_after = seconds_until_reset(headers)
     return error
 
 
 def error_in_stream(body: object) -> Error:
     """The error for one that came after a 200, as bytes or as parsed JSON."""
     error_body = _parse_error_body(body)
-    types = (_STATUS_OF_TYPE.get(code) for code in error_body.codes)
+    types = (STATUS_OF_TYPE.get(code.lower()) for code in error_body.codes)
     status = error_body.status or next(filter(None, types), 500)
-    kind = _kind(status, error_body)
-    if kind in (errors.AuthenticationError, errors.BadRequestError, errors.TimedOutError):
-        kind = errors.ServerError
-    error = _error(kind, error_body, "an error inside the response", error_body.status)
-    if status == 413 or (kind.kind is ErrorKind.SERVER and status < 500):
+    meaning = error_body.meaning(status)
+    if meaning.kind in (errors.AuthenticationError, errors.BadRequestError, errors.TimedOutError):
+        meaning = Meaning(errors.ServerError, retryable=meaning.retryable)
+    error = _error(meaning, error_body, "an error inside the response", error_body.status)
+    if status == 413 or (error.kind is ErrorKind.SERVER and status < 500):
         error.retryable = False
     return error
 
@@ -129,39 +125,29 @@ def _parse_error_body(body: object) -> _ErrorBody:
         error_body.gather(body)
         return error_body
     text = body[:ERROR_BODY_BYTES].decode("utf-8-sig", "replace")
-    try:
+    if text.lstrip().startswith("<"):
+        error_body.is_a_page = True
+        error_body.gather(_MARKUP.sub(" ", text))
+        return error_body
+    with suppress(ValueError, RecursionError):
         error_body.gather(json.loads(text))
-    except (ValueError, RecursionError):
-        error_body.gather(re.sub(r"<[^<>]*>", " ", text) if text.lstrip()[:1] == "<" else text)
-    if not error_body.messages and text.lstrip()[:1] != "<":
+    if not error_body.messages:
         error_body.gather(text)
     return error_body
 
 
-def _kind(status: int, error_body: _ErrorBody) -> type[Error]:
-    codes = [code.lower() for code in error_body.codes]
-    if status < 400:
-        return errors.ProtocolError
-    if status == 402 or not _NO_CREDIT.isdisjoint(codes):
-        return errors.QuotaExhaustedError
-    if 429 in (status, error_body.status) or any(map(_RATE_LIMIT_CODE.search, codes)):
-        return errors.RateLimitedError
-    if status in (401, 403):
-        return errors.AuthenticationError
-    if any(map(_OVERFLOW_CODE.search, codes)) or _OVERFLOW_WORDING.search(error_body.message):
-        return errors.ContextOverflowError
-    if not _BLOCKED.isdisjoint(codes):
-        return errors.ContentFilterError
-    if status in (408, 504):
-        return errors.TimedOutError
-    return errors.ServerError if status >= 500 else errors.BadRequestError
-
-
-def _error(kind: type[Error], error_body: _ErrorBody, where: str, status: int | None) -> Error:
+def _error(meaning: Meaning, error_body: _ErrorBody, where: str, status: int | None) -> Error:
     numeric = str(error_body.status) if error_body.status else None
-    return kind(
-        f"{_ADVICE[kind]} ({where}).",
+    error = meaning.kind(
+        f"{_ADVICE[meaning.kind]} ({where}).",
         status=status,
         code=error_body.codes[0] if error_body.codes else numeric,
         server_message=error_body.message or None,
     )
+    if meaning.retryable is not None:
+        error.retryable = meaning.retryable
+    if error.retryable:
+        said = _TRY_AGAIN.search(error_body.message) if error.kind == "rate_limited" else None
+        seconds = duration(error_body.delay or (said[1].replace(" ", "") if said else ""))
+        error.retry_after = seconds if seconds and seconds > 0 else None
+    return error

@@ -9,6 +9,7 @@ import msgspec
 
 from svir.core.errors import Error, ProtocolError, ResponseLimitError, TruncatedStreamError
 from svir.core.model.completion import Completion
+from svir.core.model.values import Json
 from svir.core.wire.builder import CompletionBuilder
 from svir.core.wire.failures import error_in_stream
 from svir.core.wire.framing.sse import Framer, event_too_large
@@ -17,6 +18,7 @@ T = TypeVar("T")
 
 Data = bytes | bytearray
 
+_OBJECT = msgspec.json.Decoder(Json)
 _BOM = b"\xef\xbb\xbf"
 _LIST_OF_ERRORS = re.compile(rb'\[\s*\{\s*"error"')
 
@@ -107,6 +109,18 @@ class Reader(ABC):
             self.builder.expect_surrogates()
             return cast(T, self._decode_leniently(data.decode(errors="replace"), decoder.type))
 
+    def _members(self, data: Data) -> Json:
+        """All of an event, for the few that are read for `extra`."""
+        return self._decode(data, _OBJECT)
+
+    def _convert(self, data: Json, kind: type[T]) -> T:
+        try:
+            return msgspec.convert(data, kind)
+        except (msgspec.ValidationError, ValueError) as error:
+            raise ProtocolError(
+                f"The server sent data that is not this wire API's: {error}"
+            ) from error
+
     def _decode_leniently(self, text: str, kind: Any) -> Any:
         # msgspec refuses half a surrogate pair, and a NaN in a field that nobody reads.
         try:
@@ -119,15 +133,6 @@ class Reader(ABC):
                 "proxy on the way.",
                 server_message=text,
             ) from error
-
-
-def count(report: Any, *path: str) -> int | None:
-    """The token count at a path in a usage report, if one is there."""
-    for key in path:
-        report = report.get(key) if isinstance(report, dict) else None
-    if isinstance(report, float) and report.is_integer():
-        report = int(report)
-    return report if type(report) is int and 0 <= report < 2**63 else None
 
 
 def as_arguments(value: object) -> str:

@@ -19,7 +19,7 @@ class ThinkSplitter:
     def __init__(self, mode: ThinkMode) -> None:
         self._splitting = mode != "keep"
         self._thinking = self._presumed = mode == "open"
-        self._begun = False
+        self._begun = self._saw_a_tag = False
         self._held = ""
         self._in_code = False
         self._run = 0  # The backticks just before this point.
@@ -32,6 +32,11 @@ class ThinkSplitter:
         if self._thinking or self._held or self._run or not self._begun:
             return False
         return "<" not in piece and "`" not in piece
+
+    @property
+    def never_began(self) -> bool:
+        """Whether all so far was taken for reasoning only because the mode is "open"."""
+        return self._thinking and not self._saw_a_tag
 
     def reasoning_came_apart(self) -> None:
         """The server has a field for reasoning, so the text does not begin inside a tag."""
@@ -60,7 +65,7 @@ class ThinkSplitter:
             elif self._is_a_tag(match[0]):
                 runs.append((self._thinking, text[start : match.start()]))
                 start, self._thinking = seen, match[0] == _OPEN
-                self._in_code = self._fenced = False
+                self._in_code, self._fenced, self._saw_a_tag = False, False, True
         if len(text) > seen:
             self._end_run()
         if self._begins_with_a_brace(text, start, len(text)):

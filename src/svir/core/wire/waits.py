@@ -15,7 +15,11 @@ _MAX_RESET_SECONDS = 86400
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:
-    for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
+    for name, per_second in (
+        ("retry-after-ms", 1000),
+        ("x-amz-retry-after", 1000),
+        ("retry-after", 1),
+    ):
         if (seconds := _number(headers.get(name, ""))) is not None:
             return max(seconds / per_second, 0.0)
     if "retry-after" not in headers:

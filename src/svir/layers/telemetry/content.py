@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from svir import Completion, Image, Part, Reasoning, Request, Text, ToolCall, ToolResult
+from svir import Completion, Image, Native, Part, Reasoning, Request, Text, ToolCall, ToolResult
 
 Json = dict[str, Any]
 
@@ -30,6 +30,8 @@ def _part(part: Part) -> Json:
             return {"type": "tool_call", "id": id, "name": name, "arguments": arguments}
         case ToolResult(call_id=id, content=content):
             return {"type": "tool_call_response", "id": id, "response": content}
+        case Native(data=data):  # It may hold anything, a credential too.
+            return {"type": "native", "name": str(data.get("type"))}
         case Image(media_type=media_type):  # Its bytes are large, and its URL may be signed.
             return {"type": "image", "mime_type": media_type}
     return {"type": "attachment", "name": getattr(part, "name", None)}

@@ -77,7 +77,14 @@ def of_response(outcome: Outcome, first_chunk: float | None) -> Attributes:
 def of_prompt(request: Request) -> Attributes:
     system = [{"type": "text", "content": request.system}] if request.system else None
     tools = [
-        {"type": "function", "name": t.name, "description": t.description, "parameters": t.schema}
+        {"type": "native", "name": t.name}
+        if t.opaque and "native" in t.opaque.data
+        else {
+            "type": "function",
+            "name": t.name,
+            "description": t.description,
+            "parameters": t.schema,
+        }
         for t in request.tools
     ]
     return _set({
@@ -123,6 +130,7 @@ class Metrics:
         per_chunk: float | None,
     ) -> None:
         self._duration.record(duration, attributes)
+        with_error = attributes
         attributes = {name: value for name, value in attributes.items() if name != "error.type"}
         if first_chunk is not None:
             self._first_chunk.record(first_chunk, attributes)
@@ -131,7 +139,7 @@ class Metrics:
         for name, count in _counts(usage).items():
             if name in self._tokens:
                 histogram, own = self._tokens[name]
-                histogram.record(count, attributes | own)
+                histogram.record(count, own | (attributes if own else with_error))
             if count > 0 and name in self._counters:
                 self._counters[name].add(count, attributes | {"gen_ai.token.modality": "unknown"})
 

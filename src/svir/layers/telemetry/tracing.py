@@ -8,15 +8,17 @@ from opentelemetry import context, metrics, trace
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from svir import (
-    Completed,
     Error,
     Event,
     EventStream,
     Outcome,
     Progress,
+    Reasoning,
     Request,
     Response,
     Service,
+    Text,
+    ToolCallDelta,
     current_route,
     layer,
 )
@@ -26,6 +28,7 @@ from svir.layers.telemetry import conventions
 
 # Not the global propagator: that would also send the application's baggage to the provider.
 _PROPAGATOR = TraceContextTextMapPropagator()
+_CHUNKS = (Text, Reasoning, ToolCallDelta)
 
 
 class Tracing:
@@ -125,7 +128,7 @@ class _TracedCall:
         elif not self._chunks:  # The first event came when the call returned, not when it was read.
             self._first_chunk = self._last_chunk = self._first_event or self._now()
             self._chunks = 1
-        elif type(event) is not Completed:
+        elif type(event) in _CHUNKS:
             self._last_chunk = self._now()
             self._chunks += 1
 

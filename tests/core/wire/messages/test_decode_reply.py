@@ -20,8 +20,9 @@ async def test_hidden_work_is_progress_and_a_servers_tool_is_never_a_call():
         *block(4, {"type": "text"}, {"text": "b"}),
     )
     events, done = await read(body, api="messages")
-    assert events == [Progress("reasoning"), Progress("web_search"), Text("a"), Text("b")]
-    assert (done.finish, done.parts[1:], done.reasoning) == ("stop", (Text("ab"),), ())
+    shown = [each for each in events if isinstance(each, Progress | Text)]
+    assert shown == [Progress("reasoning"), Progress("web_search"), Text("a"), Text("b")]
+    assert (done.finish, done.parts[3:], done.reasoning) == ("stop", (Text("ab"),), ())
 
 
 async def test_blocks_may_be_open_at_once_and_done_may_follow_the_end():

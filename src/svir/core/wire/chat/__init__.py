@@ -7,10 +7,9 @@ from typing import Literal, get_args
 from svir.core.errors import ConfigError, Error
 from svir.core.model.request import Request
 from svir.core.model.values import Json
-from svir.core.wire.api import Api, Target
+from svir.core.wire.api import Api, Outgoing, Target, mentions_field
 from svir.core.wire.chat.decode_reply import ChatReader
-from svir.core.wire.chat.encode_request import NAME, encode
-from svir.core.wire.encoding import mentions_field
+from svir.core.wire.chat.encode_request import ChatEncoder
 
 MaxTokensField = Literal["max_tokens", "max_completion_tokens"]
 
@@ -22,7 +21,7 @@ _ABOUT_THE_VALUE = re.compile(
 
 @dataclass(frozen=True, kw_only=True)
 class Chat(Api):
-    name = NAME
+    name = ChatEncoder.api
     path = "/chat/completions"
     reader = ChatReader
 
@@ -33,22 +32,30 @@ class Chat(Api):
         if self.max_tokens_field not in (None, *get_args(MaxTokensField)):
             raise ConfigError("max_tokens_field must be 'max_tokens' or 'max_completion_tokens'.")
 
-    def encode(self, request: Request, target: Target, avoid: frozenset[str]) -> Json:
+    def encode(self, request: Request, target: Target, avoid: frozenset[str]) -> Outgoing:
         first, other = self._max_tokens_fields(target)
-        body = encode(request, target)
+        chosen: Json = {}
         if request.max_tokens is not None:
-            body[other if first in avoid else first] = request.max_tokens
+            chosen[other if first in avoid else first] = request.max_tokens
         if self.include_usage and "stream_options" not in avoid:
-            body["stream_options"] = {"include_usage": True}
-        return body
+            chosen["stream_options"] = {"include_usage": True}
+        return ChatEncoder(request, target, avoid).outgoing(chosen)
 
-    def refused(self, error: Error, request: Request, target: Target) -> frozenset[str]:
+    def refused(
+        self, error: Error, request: Request, target: Target, avoid: frozenset[str]
+    ) -> frozenset[str]:
         chosen = ["stream_options"] if self.include_usage else []
         about_the_value = _ABOUT_THE_VALUE.search(error.server_message or "")
         if request.max_tokens and not self.max_tokens_field and not about_the_value:
             chosen.append(self._max_tokens_fields(target)[0])
-        return frozenset(
-            field for field in chosen if field not in request.extra and mentions_field(error, field)
+        return (
+            super()
+            .refused(error, request, target, avoid)
+            .union(
+                field
+                for field in chosen
+                if field not in request.extra and mentions_field(error, field)
+            )
         )
 
     def advice(self, error: Error) -> str | None:
@@ -62,9 +69,6 @@ class Chat(Api):
         )
 
     def _max_tokens_fields(self, target: Target) -> tuple[str, str]:
-        # OpenAI's reasoning models refuse the older name, and Ollama silently ignores the newer.
         if self.max_tokens_field:
             return self.max_tokens_field, self.max_tokens_field
-        if target.host == "openai" or target.is_azure:
-            return "max_completion_tokens", "max_tokens"
-        return "max_tokens", "max_completion_tokens"
+        return target.rules.max_tokens_fields

@@ -29,6 +29,7 @@ class Delta(msgspec.Struct, gc=False):
     executed_tools: list[dict[str, Any]] | None = None
     audio: Any = None
     images: Any = None
+    annotations: Any = None
     extra_content: Any = None
 
 
@@ -38,6 +39,7 @@ class Choice(msgspec.Struct, gc=False):
     message: Delta | None = None
     text: Any = None
     finish_reason: str | None = None
+    logprobs: Any = None
     content_filter_results: dict[str, Any] | None = None
     usage: Any = None
     error: Any = None

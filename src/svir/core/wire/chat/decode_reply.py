@@ -1,16 +1,20 @@
 """Reading Chat Completions. Tolerate what is harmless; never guess at the answer."""
 
+from dataclasses import replace
 from typing import Any
 
 from svir.core.errors import UnsupportedError
-from svir.core.model.completion import Completion, FinishReason, Usage
-from svir.core.model.parts import ReasoningSource
+from svir.core.model.completion import Completion, FinishReason
+from svir.core.model.parts import Native, ReasoningSource
 from svir.core.model.values import Json
+from svir.core.wire import custom_tools
 from svir.core.wire.builder import CallDraft, CompletionBuilder, Draft, nameless_call
 from svir.core.wire.chat.chunks import CHUNK, Call, Choice, Chunk, Delta, Function
 from svir.core.wire.chat.details import Details
+from svir.core.wire.chat.extras import Extras
 from svir.core.wire.failures import error_in_stream
-from svir.core.wire.reader import Data, Reader, as_arguments, count, not_this_api
+from svir.core.wire.reader import Data, Reader, as_arguments, not_this_api
+from svir.core.wire.usage import count, read_usage
 
 _FINISHES = {
     raw: reason
@@ -22,6 +26,14 @@ _FINISHES = {
         FinishReason.REFUSAL: "refusal",
     }.items()
     for raw in names.split()
+}
+USAGE = {
+    "input": ("prompt_tokens",),
+    "output": ("completion_tokens",),
+    "total": ("total_tokens",),
+    "reasoning": ("completion_tokens_details", "reasoning_tokens"),
+    "cache_read": ("prompt_tokens_details", "cached_tokens"),
+    "cache_write": ("prompt_tokens_details", "cache_write_tokens"),
 }
 
 
@@ -40,6 +52,9 @@ class ChatReader(Reader):
         self._has_plain_reasoning = False
         self._thought: Draft | None = None
         self._keeper: Draft | None = None
+        self._extras = Extras()
+        self._annotations: list[Any] = []
+        self._first = True
 
     def _read_event(self, data: Data) -> None:
         self._read_chunk(self._decode(data, CHUNK), data)
@@ -58,6 +73,10 @@ class ChatReader(Reader):
             builder.model = chunk.model
         if chunk.usage:
             self._read_usage(chunk.usage)
+        # Reading every chunk whole would slow each token. Servers put the rest in these.
+        if self._first or not chunk.choices or chunk.choices[0].finish_reason:
+            self._first = not chunk.choices and self._first
+            self._extras.add_chunk(self._members(data))
         if chunk.choices:
             if len(chunk.choices) > 1 or chunk.choices[0].index:
                 raise UnsupportedError(
@@ -70,6 +89,8 @@ class ChatReader(Reader):
     def _read_choice(self, choice: Choice, chunk: Chunk) -> None:
         if choice.usage:
             self._read_usage(choice.usage)
+        if choice.logprobs:
+            self._extras.add("logprobs", choice.logprobs)
         if choice.delta is not None:
             self._read_delta(choice.delta)
         elif choice.text:
@@ -119,8 +140,13 @@ class ChatReader(Reader):
             self._read_call(Call(function=delta.function_call))
         if delta.executed_tools:
             self.builder.progress(str(delta.executed_tools[-1].get("type") or "tool"))
+            self._extras.add("executed_tools", delta.executed_tools)
+        if delta.annotations and isinstance(delta.annotations, list):
+            self._annotations += delta.annotations
         if delta.audio or delta.images:
             self._skipped_content = True
+            self._extras.add("audio", delta.audio)
+            self._extras.add("images", delta.images)
         if delta.extra_content:
             self._keep(extra_content=delta.extra_content)
 
@@ -155,10 +181,15 @@ class ChatReader(Reader):
                     for each in inner:
                         if isinstance(each, dict) and isinstance(each.get("text"), str):
                             self._think(each["text"], "content")
+                    if part.get("signature") and self._thought:
+                        self._thought.opaque = {"field": "content", "signature": part["signature"]}
+                        self.builder.sign(self._thought)
                 case {"text": str(text)} if "type" not in part:
                     self.builder.text(text)
-                case {"type": "image_url" | "audio"}:
-                    self._skipped_content = True
+                case {"type": str(kind)} if kind not in ("text", "thinking", "refusal"):
+                    self._skipped_content |= kind in ("image_url", "audio")
+                    if len(part) > 1:
+                        self.builder.native(self.builder.reserve(), part)
 
     def _think(self, text: str, field: str) -> None:
         """Reasoning from outside the plain fields, which notes where it has to go back."""
@@ -174,9 +205,10 @@ class ChatReader(Reader):
         self._keeper.opaque = (self._keeper.opaque or {}) | data
 
     def _read_call(self, piece: Call) -> None:
-        if piece.custom:
-            raise UnsupportedError("The model called a custom tool, and svir reads only functions.")
-        function = piece.function or Function()
+        function, custom = piece.function or Function(), piece.custom
+        if custom := isinstance(custom, dict) and any(custom.values()) and not function.name:
+            name, text = piece.custom.get("name"), as_arguments(piece.custom.get("input"))
+            function = Function(name and str(name), custom_tools.escaped(text))
         arguments = as_arguments(function.arguments)
         if not (piece.id or function.name or arguments or piece.extra_content):
             self._skipped_call = True
@@ -187,9 +219,12 @@ class ChatReader(Reader):
             self._calls[piece.index] = call
         if call.name and function.name and function.name != call.name and not call.pieces:
             call.name += function.name
+        if custom and not call.opaque:
+            call.opaque, arguments = {"custom": True}, custom_tools.OPENING + arguments
+        self.builder.call(call, arguments, id=piece.id, name=function.name)
         if piece.extra_content:
             call.opaque = {"extra_content": piece.extra_content}
-        self.builder.call(call, arguments, id=piece.id, name=function.name)
+            self.builder.sign(call)
 
     def _continued(self, piece: Call, function: Function) -> CallDraft | None:
         """The call that a piece belongs to. An index is a key, not a position."""
@@ -200,19 +235,14 @@ class ChatReader(Reader):
         return known or (None if function.name else call)
 
     def _read_usage(self, report: Json) -> None:
-        tokens_in, tokens_out = count(report, "prompt_tokens"), count(report, "completion_tokens")
-        if tokens_in is None or tokens_out is None:
-            return
-        cached = count(report, "prompt_tokens_details", "cached_tokens")
-        self._usage_came_last = True
-        self.builder.usage = Usage(
-            input=tokens_in,
-            output=tokens_out,
-            total=count(report, "total_tokens"),
-            reasoning=count(report, "completion_tokens_details", "reasoning_tokens"),
-            cache_read=count(report, "prompt_cache_hit_tokens") if cached is None else cached,
-            cache_write=count(report, "prompt_tokens_details", "cache_write_tokens"),
-        )
+        if usage := read_usage(report, USAGE, self.builder):
+            self._usage_came_last = True
+            if (
+                usage.cache_read is None
+                and (hits := count(report, "prompt_cache_hit_tokens")) is not None
+            ):
+                usage = replace(usage, cache_read=hits)
+            self.builder.usage = usage
 
     def _conclude(self) -> Completion | None:
         finish = self._finish
@@ -224,10 +254,18 @@ class ChatReader(Reader):
             finish = FinishReason.REFUSAL
         if details := self._details.merged():
             self._keep(reasoning_details=details)
+        for call in self.builder.calls:
+            if call.opaque and "custom" in call.opaque:
+                self.builder.call(call, custom_tools.CLOSING)
+        if self._annotations:
+            self.builder.cite(self._annotations)
+        if self._keeper and self.builder.is_signed(self._keeper):
+            self.builder.sign(self._keeper)
+        self.builder.extra = self._extras.gathered()
         if finish is FinishReason.TOOL_CALLS and self._skipped_call and not self.builder.calls:
             raise nameless_call()
         done = self.builder.finish(finish, self._raw_finish)
-        if self._skipped_content and not done.parts:
+        if self._skipped_content and all(isinstance(part, Native) for part in done.parts):
             raise UnsupportedError(
                 "The whole answer is audio, an image or a legacy completion, and svir reads only "
                 "chat text and tool calls. Check the model and the URL."

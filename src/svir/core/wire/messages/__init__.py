@@ -1,22 +1,33 @@
 """Anthropic's Messages API."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
 from svir.core.errors import Error
 from svir.core.model.request import Request
-from svir.core.model.values import Json, expect_positive
-from svir.core.wire.api import Api, Target
+from svir.core.model.values import expect_positive
+from svir.core.wire.api import SIGNATURES, Api, Outgoing, Target
 from svir.core.wire.messages.decode_reply import MessagesReader
-from svir.core.wire.messages.encode_request import NAME, encode, has_signed_thinking
+from svir.core.wire.messages.encode_request import (
+    STALE_THINKING,
+    SYSTEM_TURNS,
+    THINKING_THROUGH,
+    MessagesEncoder,
+)
+from svir.core.wire.settings import thinking_budget
 
-_THINKING = "thinking"
+_NAMES_A_TURN = re.compile(r"messages\.(\d{1,6})\.")
+_NAMES_THE_ROLE = re.compile(
+    r"\b(role|messages?)\b.{0,80}\bsystem\b|\bsystem\b.{0,40}\b(role|messages?)\b|messages\.\d+\.role",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Messages(Api):
-    name = NAME
+    name = MessagesEncoder.api
     path = "/messages"
     reader = MessagesReader
 
@@ -26,28 +37,42 @@ class Messages(Api):
     key_variables = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
     header_variables: ClassVar[Mapping[str, str]] = {}
 
-    default_max_tokens: int
+    default_max_tokens: int = 8192
 
     def __post_init__(self) -> None:
         expect_positive(self.default_max_tokens, "default_max_tokens")
 
-    def encode(self, request: Request, target: Target, avoid: frozenset[str]) -> Json:
-        body = encode(request, target, with_thinking=_THINKING not in avoid)
-        return body | {"max_tokens": request.max_tokens or self.default_max_tokens}
+    def encode(self, request: Request, target: Target, avoid: frozenset[str]) -> Outgoing:
+        encoder = MessagesEncoder(request, target, avoid)
+        budget = thinking_budget(request.extra) or thinking_budget(encoder.settings.members)
+        # The limit covers the thinking too, and must be above its budget.
+        default = self.default_max_tokens + (budget if budget >= self.default_max_tokens else 0)
+        return encoder.outgoing({"max_tokens": request.max_tokens or default})
 
-    def refused(self, error: Error, request: Request, target: Target) -> frozenset[str]:
-        unbound = "bound to a different conversation" in (error.server_message or "")
-        return frozenset([_THINKING] if unbound and has_signed_thinking(request, target) else [])
+    def refused(
+        self, error: Error, request: Request, target: Target, avoid: frozenset[str]
+    ) -> frozenset[str]:
+        said = error.server_message or ""
+        if _NAMES_THE_ROLE.search(said) and any(each.role == "system" for each in request.messages):
+            return frozenset([SYSTEM_TURNS])
+        refused = super().refused(error, request, target, avoid)
+        if not refused or avoid - {SYSTEM_TURNS}:
+            return refused
+        # Blocks that were made after a history was trimmed are valid, so first try to keep those.
+        if target.rules.drops_stale_thinking and "different conversation" in said:
+            return frozenset([STALE_THINKING])
+        turn = _NAMES_A_TURN.search(said)
+        return frozenset([THINKING_THROUGH + turn[1] if turn else SIGNATURES])
 
     def is_lasting(self, refused: str) -> bool:
-        return False  # It is one conversation's history that was trimmed.
+        return refused == SYSTEM_TURNS
 
     def base_path(self, path: str, target: Target) -> str:
         return path if path.endswith("/v1") else f"{path}/v1"
 
     def headers(self, target: Target) -> dict[str, str]:
-        return {"anthropic-version": "2026-10-21" if target.host == self.maker else "2023-06-01"}
+        return {"anthropic-version": target.rules.anthropic_version}
 
     def key_headers(self, key: str, target: Target) -> dict[str, str]:
         bearer = {"authorization": f"Bearer {key}"}
-        return bearer if target.host == self.maker else bearer | {"x-api-key": key}
+        return bearer if target.rules.one_key_header else bearer | {"x-api-key": key}

@@ -6,7 +6,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from svir.core.errors import UnsupportedError
-from svir.core.model.schema import rewrite
+from svir.core.model.schema import JSON_TYPES, rewrite
 from svir.core.model.values import Json
 
 _ENFORCED = frozenset({
@@ -34,6 +34,11 @@ def enforceable(schema: Mapping[str, Any], name: str) -> Json:
 def _enforceable_node(node: Json, where: str) -> Json:
     if "oneOf" in node:
         node["anyOf"] = node.pop("oneOf")
+    if isinstance(node.get("enum"), list) and isinstance(
+        node.get("type"), list
+    ):  # It refuses the two together.
+        del node["type"]
+        node["anyOf"] = list(_by_type(node.pop("enum")))
     if node.get("type") == "object" and node.setdefault("additionalProperties", False):
         raise UnsupportedError(
             f"The Messages API cannot enforce free-form keys, as in {where}. Name the fields.",
@@ -45,6 +50,13 @@ def _enforceable_node(node: Json, where: str) -> Json:
         rules = json.dumps(moved, ensure_ascii=False)
         node["description"] = f"{node.get('description', '')}\n\n{rules}".lstrip()
     return node
+
+
+def _by_type(values: list[object]) -> Iterator[Json]:
+    for kind in dict.fromkeys(map(type, values)):
+        own = [each for each in values if type(each) is kind]
+        typed: Json = {"type": JSON_TYPES[kind]} if kind in JSON_TYPES else {}
+        yield typed if own == [None] else typed | {"enum": own}
 
 
 def _enforced(keyword: str, value: object) -> bool:

@@ -4,11 +4,13 @@ from typing import Any
 
 import msgspec
 
-from svir.core.model.completion import Completion, FinishReason, Usage
+from svir.core.model.completion import Completion, FinishReason
+from svir.core.model.values import Json
 from svir.core.wire.builder import CompletionBuilder
 from svir.core.wire.failures import error_in_stream
-from svir.core.wire.reader import Data, Reader, count, not_this_api
-from svir.core.wire.responses.items import CALL, TEXTS, Items
+from svir.core.wire.reader import Data, Reader, not_this_api
+from svir.core.wire.responses.items import CALL, MESSAGE, TEXTS, Items
+from svir.core.wire.usage import read_usage
 
 _EVENTS_OF_TEXTS = {
     "response.output_text": "output_text",
@@ -25,6 +27,19 @@ _INCOMPLETE = {
     "max_tokens": FinishReason.LENGTH,
     "content_filter": FinishReason.CONTENT_FILTER,
 }
+USAGE = {
+    "input": ("input_tokens",),
+    "output": ("output_tokens",),
+    "total": ("total_tokens",),
+    "reasoning": ("output_tokens_details", "reasoning_tokens"),
+    "cache_read": ("input_tokens_details", "cached_tokens"),
+    "cache_write": ("input_tokens_details", "cache_write_tokens"),
+}
+# What svir has a field for, and then the request's own text and tools, which a response repeats.
+_KNOWN = frozenset({
+    "id", "model", "object", "status", "output", "output_text", "usage", "error",
+    "incomplete_details", "instructions", "input", "prompt", "text", "tools", "tool_choice",
+})  # fmt: skip
 
 
 class _Response(msgspec.Struct, gc=False):
@@ -43,6 +58,7 @@ class _Event(msgspec.Struct, gc=False):
     type: str = ""
     delta: Any = None
     output_index: Any = None
+    content_index: Any = None
     item_id: Any = None
     item: Any = None
     text: Any = None
@@ -72,6 +88,8 @@ class ResponsesReader(Reader):
         if kind := _DELTAS.get(event.type):
             if isinstance(event.delta, str) and event.delta:
                 item = items.find(TEXTS[kind], index, event.item_id)
+                if event.content_index and item.kind == MESSAGE:
+                    items.reach_part(item, event.content_index)
                 item.streamed.add(kind)
                 items.text(item, kind, event.delta)
         elif kind := _WHOLE_TEXTS.get(event.type):
@@ -81,6 +99,9 @@ class ResponsesReader(Reader):
         elif event.type == "response.function_call_arguments.delta":
             if isinstance(event.delta, str):
                 items.arguments(items.find(CALL, index, event.item_id), event.delta)
+        elif event.type == "response.custom_tool_call_input.delta":
+            if isinstance(event.delta, str):
+                items.custom_input(items.find(CALL, index, event.item_id), event.delta)
         elif event.type == "response.function_call_arguments.done":
             items.whole_arguments(items.find(CALL, index, event.item_id), event.arguments)
         elif event.type == "response.output_item.added" and isinstance(event.item, dict):
@@ -90,6 +111,8 @@ class ResponsesReader(Reader):
         elif event.type == "response.created" or event.type in _ENDS:
             response = self._decode(data, _LIFECYCLE).response or _Response()
             self._read_response(response, event.type.removeprefix("response."))
+            if self.done:
+                self._keep_extra(self._members(data).get("response") or {})
         elif event.type in ("error", "response.error") or (event.error and not event.type):
             raise error_in_stream(data)
 
@@ -98,11 +121,16 @@ class ResponsesReader(Reader):
         if response.output is None and not response.error:
             raise not_this_api("JSON, but not a response", data)
         self._read_response(response, response.status or "completed")
+        self._keep_extra(self._members(data))
+
+    def _keep_extra(self, response: Json) -> None:
+        extra = {name: value for name, value in response.items() if name not in _KNOWN}
+        self.builder.extra = extra | {"logprobs": self._items.logprobs or None}
 
     def _read_response(self, response: _Response, status: str) -> None:
         builder = self.builder
         builder.id, builder.model = response.id or builder.id, response.model or builder.model
-        builder.usage = _usage(response.usage) or builder.usage
+        builder.usage = read_usage(response.usage, USAGE, builder) or builder.usage
         if response.error or "failed" in (status, response.status):
             raise error_in_stream({"error": response.error or "The response's status is 'failed'."})
         if status not in ("completed", "incomplete"):
@@ -122,17 +150,3 @@ class ResponsesReader(Reader):
         if self._items.refused and finish is not FinishReason.CONTENT_FILTER:
             finish = FinishReason.REFUSAL
         return self.builder.finish(finish, raw)
-
-
-def _usage(report: object) -> Usage | None:
-    tokens_in, tokens_out = count(report, "input_tokens"), count(report, "output_tokens")
-    if tokens_in is None or tokens_out is None:
-        return None
-    return Usage(
-        input=tokens_in,
-        output=tokens_out,
-        total=count(report, "total_tokens"),
-        reasoning=count(report, "output_tokens_details", "reasoning_tokens"),
-        cache_read=count(report, "input_tokens_details", "cached_tokens"),
-        cache_write=count(report, "input_tokens_details", "cache_write_tokens"),
-    )

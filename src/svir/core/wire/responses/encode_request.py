@@ -3,145 +3,254 @@
 import re
 from collections.abc import Iterator, Mapping
 from hashlib import sha256
+from itertools import groupby
 from typing import Any
 
-from svir.core.model.attachments import Document, Image
+from svir.core.model.attachments import Document, Image, TextFile
 from svir.core.model.message import Message
-from svir.core.model.parts import Part, Reasoning, ReasoningSource, Text, ToolCall, ToolResult
-from svir.core.model.request import Request
+from svir.core.model.parts import (
+    MEMBERS,
+    Native,
+    Part,
+    Reasoning,
+    ReasoningSource,
+    Text,
+    ToolCall,
+    ToolResult,
+    data_of,
+)
 from svir.core.model.schema import Schema
 from svir.core.model.tool import Tool
 from svir.core.model.values import Json
-from svir.core.wire.api import Target
+from svir.core.wire import custom_tools
 from svir.core.wire.encoding import (
     PDF,
-    CallIds,
-    arguments_of,
+    Encoder,
     data_url,
+    fenced,
     image_url,
+    mapping,
+    merged,
     misplaced,
     only_set,
-    own_data,
-    refuse_settings,
+    type_of,
 )
+from svir.core.wire.history import CallIds, arguments_of
+from svir.core.wire.layout import Block
 
-NAME = "responses"
+ENCRYPTED_REASONING = "reasoning.encrypted_content"
 
 _VALID_ID = re.compile(r".{1,64}", re.DOTALL)
+_PLAIN_KINDS = {
+    ReasoningSource.SUMMARY: "summary_text",
+    ReasoningSource.REASONING_TEXT: "reasoning_text",
+}
 
 
-def encode(request: Request, target: Target) -> Json:
-    refuse_settings(request, "Responses", "stop", "seed")
-    return only_set(
-        model=request.model,
-        instructions=request.system or None,
-        input=list(_items(request, target)),
-        stream=True,
-        store=False,
-        tools=[_tool(tool) for tool in request.tools] or None,
-        tool_choice=_tool_choice(request.tool_choice),
-        text={"format": _format(request.response_format)} if request.response_format else None,
-        max_output_tokens=request.max_tokens,
-        temperature=request.temperature,
-        top_p=request.top_p,
-        reasoning={"effort": request.effort} if request.effort else None,
-    )
+class ResponsesEncoder(Encoder):
+    api = "responses"
 
-
-def _items(request: Request, target: Target) -> Iterator[Json]:
-    ids = CallIds(_VALID_ID, unique=True)
-    # Without its encrypted content, OpenAI looks a reasoning item up by id, and none is stored.
-    with_plain = request.send_reasoning and target.host != "openai" and not target.is_azure
-    for message in request.messages:
-        if message.role == "user":
-            yield {"role": "user", "content": [_input(part, message) for part in message.parts]}
-        elif message.role == "assistant":
-            yield from _assistant(message, target.provider, ids, with_plain)
-        else:
-            for part in message.parts:
-                if not isinstance(part, ToolResult):
-                    raise misplaced(part, message)
-                call_id = ids.of_result(part.call_id)
-                yield {"type": "function_call_output", "call_id": call_id, "output": part.content}
-
-
-def _input(part: Part, message: Message) -> Json:
-    match part:
-        case Text(text):
-            return {"type": "input_text", "text": text}
-        case Image():
-            return {"type": "input_image", "image_url": image_url(part), "detail": "auto"}
-        case Document(name=name):
-            return {"type": "input_file", "filename": name, "file_data": data_url(part, PDF)}
-    raise misplaced(part, message)
-
-
-def _assistant(message: Message, provider: str, ids: CallIds, with_plain: bool) -> Iterator[Json]:
-    """Reasoning may not go without the item that followed it, nor that item's id without it."""
-    waiting: list[Json] = []
-    reasoned = False
-    for part in message.parts:
-        if not isinstance(part, Text | Reasoning | ToolCall):
-            raise misplaced(part, message)
-        own = own_data(part, NAME, provider)
-        if isinstance(part, Reasoning):
-            if "item" in own:
-                waiting.append(own["item"])
-                reasoned = True
-            elif with_plain and (plain := _plain_reasoning(part)):
-                waiting.append(plain)
-            followers = [own["followed_by"]] if "followed_by" in own else []
-        else:
-            followers = _output(part, own, own.get("id") if reasoned else None, ids)
-        if followers:
-            yield from waiting + followers
-            waiting = []
-
-
-def _output(
-    part: Text | ToolCall, own: Mapping[str, Any], id: str | None, ids: CallIds
-) -> list[Json]:
-    if isinstance(part, ToolCall):
-        item = only_set(
-            type="function_call",
-            id=id,
-            call_id=ids.of_call(part.id),
-            name=part.name,
-            namespace=own.get("namespace"),
-            arguments=arguments_of(part),
+    def body(self) -> Json:
+        self.refuse_settings("stop", "seed")
+        request, members, effort = self.request, self.settings.members, self.settings.effort
+        system = self.blocks(request.system, request) if request.system else []
+        as_turns = any(details for _, details in system)
+        tools = list(self._tools())
+        include = members.pop("include", None)
+        include = include if isinstance(include, list) else []
+        if "include" not in self.avoid:
+            include = [*include, ENCRYPTED_REASONING]
+        body = only_set(
+            model=request.model,
+            instructions=None if as_turns else request.system or None,
+            input=[*_system_turns(system if as_turns else []), *self._items()],
+            stream=True,
+            store=False,
+            tools=tools or None,
+            tool_choice=self._tool_choice(),
+            parallel_tool_calls=False if tools and self.settings.one_call_at_a_time else None,
+            text={"format": _format(request.response_format)} if request.response_format else None,
+            max_output_tokens=request.max_tokens,
+            temperature=request.temperature,
+            top_p=request.top_p,
+            reasoning={"effort": effort} if effort else None,
+            include=include or None,
         )
-        return [item]
-    if not part.text:
-        return []
-    item = only_set(type="message", role="assistant", content=part.text, phase=own.get("phase"))
-    if id is not None:
-        content = [{"type": "output_text", "text": part.text, "annotations": []}]
-        item |= {"id": id, "status": "completed", "content": content}
-    return [item]
+        if "tool_choice" in body and "type" in mapping(members.get("tool_choice")):
+            del members["tool_choice"]  # A layer has set another.
+        return merged(members, body)
+
+    def _items(self) -> Iterator[Mapping[str, Any]]:
+        self._ids, self._custom_ids = CallIds(_VALID_ID, unique=True), set[str]()
+        for message in self.messages():
+            if message.role == "assistant":
+                yield from self._assistant(message)
+            elif message.role == "tool":
+                yield from (self._result(part, message) for part in message.parts)
+            elif "added" in self.own(message):
+                if tools := list(self._tools(self.own(message)["added"])):
+                    yield self.riding(message, {"tools": tools})
+            else:
+                yield from self._input_items(message)
+
+    def _input_items(self, message: Message) -> Iterator[Mapping[str, Any]]:
+        """A native part may be an item of its own, or part of a message."""
+        for is_item, run in groupby(message.parts, _is_item):
+            content = [self._input(part, message) for part in run]
+            if is_item:
+                yield from content
+            else:
+                yield {"role": message.role} | self.riding(message, {"content": content})
+
+    def _input(self, part: Part, message: Message) -> Mapping[str, Any]:
+        match part:
+            case Text(text):
+                return self.riding(part, {"type": "input_text", "text": text})
+            case TextFile():
+                return self.riding(part, {"type": "input_text", "text": fenced(part)})
+            case Image():
+                image = self.riding(part, {"type": "input_image", "image_url": image_url(part)})
+                return {"detail": "auto"} | image
+            case Document(name=name):
+                file = {"type": "input_file", "filename": name, "file_data": data_url(part, PDF)}
+                return self.riding(part, file)
+            case Native():
+                return self.native(part, message) or {}
+        raise misplaced(part, message)
+
+    def _result(self, part: Part, message: Message) -> Mapping[str, Any]:
+        if isinstance(part, Native):
+            return self._input(part, message)
+        if not isinstance(part, ToolResult):
+            raise misplaced(part, message)
+        output: object = part.content
+        if part.attachments or "layout" in data_of(part):
+            attached = [self._input(each, message) for each in part.attachments]
+            output = [*_texts(self.blocks(part.content, part)), *attached]
+        call_id = self._ids.of_result(part.call_id)
+        kind = "custom_tool_call_output" if call_id in self._custom_ids else "function_call_output"
+        return self.riding(part, {"type": kind, "call_id": call_id, "output": output})
+
+    def _assistant(self, message: Message) -> list[Mapping[str, Any]]:
+        """Reasoning may not go without the item that followed it, nor that item's id without it."""
+        items: list[Any] = []
+        followed, reasoned = 0, False
+        for part in message.parts:
+            item: Mapping[str, Any] | None
+            if isinstance(part, Native):
+                item = self.native(part, message)
+            elif isinstance(part, Reasoning):
+                own = self.own(part)
+                reasoned |= "item" in own
+                if thought := own.get("item") or self._plain_reasoning(part):
+                    items.append({**mapping(thought), "type": "reasoning"})
+                item = own.get("followed_by")  # As version 1 of the stored form keeps it.
+            elif isinstance(part, ToolCall):
+                item = self._call(part, reasoned)
+            elif isinstance(part, Text):
+                item = self._said(part, reasoned, items[-1] if items else {})
+            else:
+                raise misplaced(part, message)
+            if item:
+                items.append(item)
+                followed = len(items)
+        return items[:followed]
+
+    def _call(self, call: ToolCall, reasoned: bool) -> Json:
+        own, call_id = self.own(call), self._ids.of_call(call.id)
+        item = only_set(
+            type="custom_tool_call" if own.get("custom") else "function_call",
+            id=own.get("id") if reasoned else None,
+            call_id=call_id,
+            name=own.get("name") or self.name_of(call),
+            namespace=own.get("namespace"),
+        )
+        if own.get("custom"):
+            self._custom_ids.add(call_id)
+            return self.riding(call, item | {"input": custom_tools.as_input(call.arguments)})
+        return self.riding(call, item | {"arguments": arguments_of(call)})
+
+    def _said(self, part: Text, reasoned: bool, before: Json) -> Json | None:
+        if not part.text:
+            return None
+        own, citations = self.own(part), self.citations(part)
+        item = only_set(type="message", role="assistant", content=part.text, phase=own.get("phase"))
+        item = merged(mapping(own.get("item_members")), item)
+        id = own.get("id") if reasoned else None
+        if not (id or citations or own.get("refusal") or MEMBERS in own):
+            return item
+        said: Json = {"type": "output_text", "text": part.text, "annotations": citations}
+        said = self.riding(
+            part, {"type": "refusal", "refusal": part.text} if own.get("refusal") else said
+        )
+        if id and before.get("id") == id and isinstance(before.get("content"), list):
+            before["content"] = [*before["content"], said]
+            return None
+        return {"status": "completed"} | item | {"id": id or _id("msg", part), "content": [said]}
+
+    def _plain_reasoning(self, part: Reasoning) -> Json | None:
+        # Without its encrypted content, OpenAI looks a reasoning item up by id, and none is stored.
+        kind = _PLAIN_KINDS.get(part.source)
+        if not (kind and self.rules.unsigned_reasoning and self.is_sendable(part)):
+            return None
+        item: Json = {"type": "reasoning", "id": _id("rs", part), "summary": []}
+        for text, details in self.blocks(part.text, part):
+            entry = {"type": kind, **details.get("entry", {}), "text": text}
+            member = "summary" if entry["type"] == "summary_text" else "content"
+            item.setdefault(member, []).append(entry)
+        return self.riding(part, item)
+
+    def _tools(self, added: object = None) -> Iterator[Mapping[str, Any]]:
+        """Those of the request itself, or those that the input item with this number `added`."""
+        tools = [tool for tool in self.tools() if self.own(tool).get("added") == added]
+        for namespace, run in groupby(tools, lambda tool: self.own(tool).get("namespace")):
+            written = [self._tool(tool) for tool in run]
+            yield from [{**mapping(namespace), "tools": written}] if namespace else written
+
+    def _tool(self, tool: Tool) -> Mapping[str, Any]:
+        own = self.own(tool)
+        if as_written := mapping(own.get("native") or own.get("custom")):
+            return as_written
+        function = only_set(
+            type="function",
+            name=own.get("name") or tool.name,
+            description=tool.description or None,
+            parameters=self.schema(tool),
+            # Left out, it means that the server makes the schema strict.
+            strict=None if own.get("strict_unsaid") else self.strict(tool),
+        )
+        return self.riding(tool, function)
+
+    def _tool_choice(self) -> object:
+        if not isinstance(choice := self.tool_choice(), Tool):
+            return choice
+        own = self.own(choice)
+        definition = mapping(own.get("native") or own.get("custom"))
+        kind = definition.get("type", "function")
+        if kind in ("function", "custom"):
+            return {"type": kind, "name": choice.name}
+        return only_set(type=kind, server_label=definition.get("server_label"))
 
 
-def _plain_reasoning(part: Reasoning) -> Json | None:
-    id = "rs_" + sha256(part.text.encode(errors="replace")).hexdigest()[:24]
-    item: Json = {"type": "reasoning", "id": id, "summary": []}
-    if part.text and part.source is ReasoningSource.SUMMARY:
-        return item | {"summary": [{"type": "summary_text", "text": part.text}]}
-    if part.text and part.source is ReasoningSource.REASONING_TEXT:
-        return item | {"content": [{"type": "reasoning_text", "text": part.text}]}
-    return None
+def _is_item(part: Part) -> bool:
+    return isinstance(part, Native) and not type_of(part.data).startswith(("input_", "output_"))
 
 
-def _tool(tool: Tool) -> Json:
-    return only_set(
-        type="function",
-        name=tool.name,
-        description=tool.description or None,
-        parameters=tool.schema,
-        strict=tool.strict,  # Left out, it would mean true.
-    )
+def _texts(blocks: list[Block]) -> list[Json]:
+    return [
+        merged(details.get(MEMBERS, {}), {"type": "input_text", "text": text})
+        for text, details in blocks
+        if text
+    ]
 
 
-def _tool_choice(choice: object) -> object:
-    return {"type": "function", "name": choice.name} if isinstance(choice, Tool) else choice
+def _system_turns(blocks: list[Block]) -> Iterator[Json]:
+    for turn, run in groupby(blocks, lambda block: block[1].get("turn", {})):
+        yield {"role": "system", **turn, "content": _texts(list(run))}
+
+
+def _id(prefix: str, part: Text | Reasoning) -> str:
+    return f"{prefix}_{sha256(part.text.encode(errors='replace')).hexdigest()[:24]}"
 
 
 def _format(wanted: object) -> Json:

@@ -6,6 +6,7 @@ from typing import Any
 from svir.core.errors import UnsupportedError
 from svir.core.model.parts import ReasoningSource
 from svir.core.model.values import Json
+from svir.core.wire import custom_tools
 from svir.core.wire.builder import CallDraft, CompletionBuilder, Draft
 from svir.core.wire.encoding import only_set
 from svir.core.wire.reader import as_arguments
@@ -23,29 +24,29 @@ _SOURCES = {
     "summary_text": ReasoningSource.SUMMARY,
     "reasoning_text": ReasoningSource.REASONING_TEXT,
 }
-_CALLS_FOR_THE_CLIENT = (
-    "custom_tool_call",
-    "computer_call",
-    "local_shell_call",
-    "apply_patch_call",
-)
+_CUSTOM_CALL = "custom_tool_call"
+_CALLS_FOR_THE_CLIENT = (_CUSTOM_CALL, "computer_call", "local_shell_call", "apply_patch_call")
 
 
 @dataclass(eq=False, slots=True)
 class Item:
+    """`parts` has the drafts of a message's content by index. Citations count from each's start."""
+
     kind: str
     draft: Draft
+    parts: dict[int, Draft] = field(default_factory=dict)
     streamed: set[str] = field(default_factory=set)
     shown: set[str] = field(default_factory=set)
+    is_done: bool = False
 
 
 class Items:
     def __init__(self, builder: CompletionBuilder) -> None:
         self.refused = False
+        self.logprobs: list[Json] = []
         self._builder = builder
         self._known: dict[tuple[str, object], Item] = {}
         self._reasoned = False
-        self._unfollowed: Json | None = None
 
     def find(self, kind: str, index: object, *ids: object) -> Item:
         """The item that an event is about. Some servers give no index, and some change the id."""
@@ -55,14 +56,20 @@ class Items:
         return self._open(kind, index, *ids)
 
     def added(self, index: object, body: Json) -> None:
-        kind = str(body.get("type"))
-        if kind in _CALLS_FOR_THE_CLIENT:
-            raise UnsupportedError(f"The model made a {kind}, and svir reads only function calls.")
-        if kind in (MESSAGE, REASONING, CALL):
-            item = self._open(kind, index, body.get("id"), body.get("call_id"))
-            self._name_call(item, body)
+        kind = _kind_of(body)
+        if body.get("type") in _CALLS_FOR_THE_CLIENT and not body.get("call_id"):
+            raise UnsupportedError(f"The model made a {body['type']} with no id to answer it by.")
+        self._name_call(self._open(kind, index, body.get("id"), body.get("call_id")), body)
         if kind not in (MESSAGE, CALL):
             self._builder.progress(kind.removesuffix("_call"))
+
+    def reach_part(self, item: Item, index: object) -> None:
+        if type(index) is int and index not in item.parts:
+            item.parts[index] = self._builder.open()
+
+    def custom_input(self, item: Item, piece: str) -> None:
+        opening = "" if item.draft.pieces else custom_tools.OPENING
+        self.arguments(item, opening + custom_tools.escaped(piece))
 
     def text(self, item: Item, kind: str, piece: str) -> None:
         item.shown.add(kind)
@@ -87,39 +94,47 @@ class Items:
         self.arguments(item, arguments[len(so_far) :])
 
     def done(self, index: object, body: Json) -> None:
-        kind = str(body.get("type"))
-        unfollowed, self._unfollowed = self._unfollowed, None
-        if kind not in (MESSAGE, REASONING, CALL):
-            if unfollowed is not None:
-                unfollowed["followed_by"] = body
-            return
+        kind = _kind_of(body)
         item = self._call_named(body) or self.find(kind, index, body.get("id"), body.get("call_id"))
-        if kind == CALL:
+        if kind not in (MESSAGE, REASONING, CALL):
+            if item.is_done:  # Only its `done` event came, so another item of its kind was found.
+                item = self._open(kind, index, body.get("id"))
+            self._builder.native(item.draft, body)
+        elif kind == CALL:
             self._name_call(item, body)
-            self.whole_arguments(item, body.get("arguments"))
+            self.whole_arguments(item, _arguments_in(body))
+            self._keep(item, body)
         else:
             self._show_unseen(item, body)
-        self._keep(item, body)
+            self._keep(item, body)
+        item.is_done = True
 
     def fill_in(self, output: list[Json]) -> None:
         """Read what came only in the final output. Its ids need not be those of the events."""
-        seen = {item.kind for item in self._known.values() if item.shown or item.draft.opaque}
+        known = list(dict.fromkeys(self._known.values()))
+        seen = {item.kind for item in known if item.shown or item.draft.opaque or item.draft.native}
+        unfinished = [i for i in known if i.kind == MESSAGE and i.shown and not i.is_done]
         for body in output:
-            if body.get("type") == CALL and (item := self._call_named(body)):
-                self.whole_arguments(item, body.get("arguments"))
-            elif body.get("type") == CALL and body.get("call_id") is None and self._builder.calls:
+            kind = _kind_of(body)
+            if kind == CALL and (item := self._call_named(body)):
+                self.whole_arguments(item, _arguments_in(body))
+            elif kind == CALL and body.get("call_id") is None and self._builder.calls:
                 continue
-            elif body.get("type") == CALL or str(body.get("type")) not in seen:
+            elif kind == CALL or kind not in seen:
                 self.added(None, body)
                 self.done(None, body)
+            elif kind == MESSAGE and unfinished:
+                self._keep(unfinished.pop(0), body)
 
     def _open(self, kind: str, *keys: object) -> Item:
         if kind == CALL:
             item = Item(kind, self._builder.open_call())
+        elif kind in (MESSAGE, REASONING):
+            source = ReasoningSource.SUMMARY if kind == REASONING else None
+            item = Item(kind, self._builder.open(source))
+            item.parts[0] = item.draft
         else:
-            item = Item(
-                kind, self._builder.open(ReasoningSource.SUMMARY if kind == REASONING else None)
-            )
+            item = Item(kind, self._builder.reserve())
         for key in (*keys, None):
             if isinstance(key, int | str | None):
                 self._known[kind, key] = item
@@ -127,7 +142,7 @@ class Items:
 
     def _call_named(self, body: Json) -> Item | None:
         call_id = body.get("call_id")
-        if body.get("type") != CALL or not isinstance(call_id, str):
+        if _kind_of(body) != CALL or not isinstance(call_id, str):
             return None
         return self._known.get((CALL, call_id))
 
@@ -142,29 +157,43 @@ class Items:
 
     def _show_unseen(self, item: Item, body: Json) -> None:
         seen = set(item.shown)
-        for part in (*_objects(body.get("summary")), *_objects(body.get("content"))):
+        parts = *_objects(body.get("summary")), *_objects(body.get("content"))
+        for index, part in enumerate(parts):
             kind = str(part.get("type"))
             text = _string(part, "text") or _string(part, "refusal")
             if text and TEXTS.get(kind) == item.kind and kind not in seen:
+                if item.kind == MESSAGE:
+                    self.reach_part(item, index)
                 self.text(item, kind, text)
 
     def _keep(self, item: Item, body: Json) -> None:
         """Keep what the next turn must send back."""
-        if item.kind != REASONING:
-            id = body.get("id") if self._reasoned else None
-            item.draft.opaque = only_set(
-                id=id, phase=body.get("phase"), namespace=body.get("namespace")
-            )
+        id = body.get("id") if self._reasoned else None
+        if item.kind == CALL:
+            custom = body.get("type") == _CUSTOM_CALL or None
+            item.draft.opaque = only_set(id=id, namespace=body.get("namespace"), custom=custom)
+        elif item.kind == MESSAGE:
+            for draft in item.parts.values():
+                draft.opaque = only_set(id=id, phase=body.get("phase"))
+            for index, part in enumerate(() if item.is_done else _objects(body.get("content"))):
+                self.logprobs += _objects(part.get("logprobs"))
+                if citations := _objects(part.get("annotations")):
+                    self._builder.cite(citations, item.parts.get(index))
         elif body.get("encrypted_content"):
-            kept = only_set(
-                type=REASONING,
-                id=body.get("id"),
-                summary=body.get("summary") or [],
-                content=body.get("content") or None,
-                encrypted_content=body["encrypted_content"],
-            )
             self._reasoned = True
-            self._unfollowed = item.draft.opaque = {"item": kept}
+            kept = {name: value for name, value in body.items() if value and name != "status"}
+            item.draft.opaque = {"item": kept | {"summary": body.get("summary") or []}}
+        self._builder.sign(item.draft)
+
+
+def _kind_of(body: Json) -> str:
+    return CALL if body.get("type") == _CUSTOM_CALL else str(body.get("type"))
+
+
+def _arguments_in(body: Json) -> object:
+    if body.get("type") == _CUSTOM_CALL:
+        return custom_tools.as_arguments(_string(body, "input") or "")
+    return body.get("arguments")
 
 
 def _string(body: Json, key: str) -> str | None:

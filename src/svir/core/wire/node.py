@@ -1,0 +1,110 @@
+"""A stranger's JSON, taken apart member by member, so that a fault is named by its path."""
+
+from collections.abc import Iterator
+from typing import Any, Literal, TypeVar, overload
+
+from svir.core.errors import Error, InvalidDataError
+from svir.core.model.values import Json
+
+T = TypeVar("T")
+
+MAX_ITEMS = 100_000
+
+_NAMES = {
+    str: "a string",
+    int: "a whole number",
+    float: "a number",
+    bool: "true or false",
+    dict: "an object",
+    list: "a list",
+}
+
+
+class Node:
+    """An object. What has not been taken from it is its `rest`."""
+
+    __slots__ = ("_entered", "_items", "_key", "_parent", "data")
+
+    def __init__(self, data: Any, parent: "Node | None" = None, *key: str | int) -> None:
+        self.data: Json = data
+        self._parent, self._key = parent, key
+        self._entered: tuple[Node, ...] = ()
+        self._items: list[int] = parent._items if parent else [0]
+        if type(data) is not dict:
+            raise self.invalid(None, "must be an object")
+
+    @overload
+    def take(self, name: str, kind: type[T], required: Literal[True]) -> T: ...
+    @overload
+    def take(self, name: str, kind: type[T]) -> T | None: ...
+    def take(self, name: str, kind: type[Any], required: bool = False) -> Any:
+        value = self.data.pop(name, None)
+        if type(value) is kind or (value is None and not required):
+            return value
+        if kind is float and type(value) is int and abs(value) < 2**63:
+            return float(value)
+        if kind is int and type(value) is float and value.is_integer():
+            return int(value)
+        raise self.invalid(name, "is required" if value is None else f"must be {_NAMES[kind]}")
+
+    def name(self, member: str) -> str:
+        if not (value := self.take(member, str, True)).strip():
+            raise self.invalid(member, "must not be empty")
+        return value
+
+    def discard(self, name: str, usual: object) -> None:
+        """Take a member away if it only says what goes without saying."""
+        if name in self.data and self.data[name] == usual:
+            del self.data[name]
+
+    def child(self, name: str) -> "Node":
+        """An object within this one, or an empty one. Its own rest is part of this one's."""
+        value = self.data.get(name)
+        child = Node({} if value is None else value, self, name)
+        self._entered += (child,)
+        return child
+
+    def children(self, name: str, required: bool = False) -> Iterator["Node"]:
+        items = self.take(name, list, True) if required else self.take(name, list) or []
+        self._items[0] += len(items)
+        if self._items[0] > MAX_ITEMS:
+            raise self.invalid(name, f"makes more than {MAX_ITEMS:,} messages, parts and tools")
+        for index, item in enumerate(items):
+            yield Node(item, self, name, index)
+
+    def strings(self, name: str) -> list[str]:
+        value = self.data.pop(name, None)
+        items = [value] if type(value) is str else [] if value is None else value
+        if type(items) is not list or any(type(each) is not str for each in items):
+            raise self.invalid(name, "must be a string or a list of strings")
+        return [each for each in items if each]
+
+    def peek(self, *path: str) -> Any:
+        value: Any = self.data
+        for name in path:
+            value = value.get(name) if type(value) is dict else None
+        return value
+
+    @property
+    def type(self) -> str | None:
+        value = self.data.get("type")
+        if value is not None and not isinstance(value, str):
+            raise self.invalid("type", "must be a string")
+        return value
+
+    def rest(self) -> Json:
+        if not self.data:
+            return self.data
+        for child in self._entered:
+            if (name := str(child._key[0])) in self.data:
+                self.data[name] = child.rest() or None
+        return {name: value for name, value in self.data.items() if value is not None}
+
+    def path(self, name: str | None = None) -> str:
+        steps = (f"[{key}]" if isinstance(key, int) else f".{key}" for key in self._key)
+        own = (self._parent.path() if self._parent else "") + "".join(steps)
+        return (f"{own}.{name}" if name else own).removeprefix(".")
+
+    def invalid(self, name: str | None, fault: str) -> Error:
+        path = self.path(name)
+        return InvalidDataError(f"`{path}` {fault}." if path else f"The body {fault}.", sent=False)

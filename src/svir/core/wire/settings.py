@@ -1,0 +1,76 @@
+"""The members that ride on a request: kept for their own API, and mapped or dropped for another."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from svir.core.model.parts import MEMBERS, data_of
+from svir.core.model.request import Request
+from svir.core.model.values import Json
+
+_MIN_THINKING_TOKENS = 1024
+_EFFORTS = ((4096, "low"), (16_384, "medium"))
+# Servers' own names for the limit on an answer. Most let theirs win over the usual one.
+_OTHER_LIMITS = ("n_predict", "num_predict", "max_new_tokens", "max_gen_len", "maxTokens")
+
+
+class Settings:
+    """
+    Attributes:
+        members: What may be merged into the body.
+        dropped: The names of the rest.
+        effort: The request's, or the counterpart of another API's `thinking`.
+        one_call_at_a_time: Another API's request forbade parallel tool calls.
+    """
+
+    def __init__(self, request: Request, api: str) -> None:
+        riding = data_of(request).get(MEMBERS)
+        members = dict(riding) if isinstance(riding, Mapping) else {}
+        self.members: Json = {}
+        self.dropped: list[str] = []
+        self.effort = request.effort
+        self.one_call_at_a_time = False
+        if request.opaque and request.opaque.api == api:
+            self.members = members
+            if request.max_tokens:
+                self._fit(request.max_tokens)
+        elif members:
+            self._map(members)
+
+    def _fit(self, limit: int) -> None:
+        for name in _OTHER_LIMITS:
+            if self.members.pop(name, None) is not None:
+                self.dropped.append(name)
+        for name, key in (("thinking", "budget_tokens"), ("reasoning", "max_tokens")):
+            if (_number(self.members.get(name), key) or 0) < limit:
+                continue
+            if limit > _MIN_THINKING_TOKENS:
+                self.members[name] = {**self.members[name], key: limit - 1}
+            else:
+                del self.members[name]
+                self.dropped.append(name)
+
+    def _map(self, members: Json) -> None:
+        thinking, choice = members.get("thinking"), members.get("tool_choice")
+        if isinstance(thinking, Mapping) and thinking.get("type") in ("enabled", "adaptive"):
+            del members["thinking"]
+            self.effort = self.effort or _effort(_number(thinking, "budget_tokens"))
+        if members.get("parallel_tool_calls") is False:
+            self.one_call_at_a_time = members.pop("parallel_tool_calls") is False
+        elif choice == {"disable_parallel_tool_use": True}:
+            self.one_call_at_a_time = bool(members.pop("tool_choice"))
+        self.dropped += members
+
+
+def thinking_budget(members: Mapping[str, Any]) -> int:
+    return int(_number(members.get("thinking"), "budget_tokens") or 0)
+
+
+def _number(setting: object, key: str) -> float | None:
+    value = setting.get(key) if isinstance(setting, Mapping) else None
+    return value if isinstance(value, int | float) else None
+
+
+def _effort(budget: float | None) -> str:
+    if budget is None:
+        return "medium"
+    return next((name for most, name in _EFFORTS if budget <= most), "high")
