@@ -41,12 +41,25 @@ def closing(tokens: int) -> bytes:
     return event(choice("stop")) + event([], usage=usage) + done
 
 
+def whole(tokens: int) -> bytes:
+    message = {"role": "assistant", "content": PIECE * tokens}
+    usage = {"prompt_tokens": 9, "completion_tokens": tokens, "total_tokens": tokens + 9}
+    choices = [{"index": 0, "message": message, "finish_reason": "stop"}]
+    body = {"id": "a", "object": "chat.completion", "created": 1, "model": "m", "usage": usage}
+    head = HEAD.replace(b"text/event-stream", b"application/json")
+    return head + http_chunk(json.dumps(body | {"choices": choices}).encode()) + http_chunk(b"")
+
+
 async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
     try:
         while True:
             head = (await reader.readuntil(b"\r\n\r\n")).lower()
             body = await reader.readexactly(int(head.split(b"content-length:")[1].split()[0]))
-            tokens, gap = map(int, json.loads(body)["model"].split(":"))
+            request = json.loads(body)
+            tokens, gap = map(int, request["model"].split(":"))
+            if not request.get("stream"):
+                writer.write(whole(tokens))
+                continue
             if not gap:
                 writer.write(OPENING + TOKEN * tokens + closing(tokens))
                 continue

@@ -1,95 +1,43 @@
-"""A FastAPI service that relays answers as server-sent events, with limits for each tenant.
+"""A company's whole policy, in front of every team's own SDK. `scripts/gateway` runs it.
 
-    uvicorn examples.gateway:app        # with SVIR_URL and SVIR_MODEL set
-    curl -N localhost:8000/ask -H 'x-tenant: acme' --json '{"prompt": "Why two tides?"}'
+    uvicorn examples.gateway:app --workers 4
 
-The tenant is taken from a header here. Take it from your own authentication.
+SVIR_URL names the replicas of the model SVIR_MODEL, with commas between. TEAM_KEYS is JSON from
+each key to its team. Claude is the fallback once ANTHROPIC_API_KEY is set.
 """
 
-import asyncio
 import json
-import math
 import os
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from typing import Annotated
 
-import fastapi
-from fastapi.responses import JSONResponse, StreamingResponse
-
-import svir
-from svir import Client, Completed, EventStream, Request, Text
-from svir.layers import ConcurrencyLimit, RateLimit, standard
-
-STATUSES = {"rejected": 429, "context_overflow": 413, "content_filter": 400, "timeout": 504}
-
-watchers: set[asyncio.Task[None]] = set()
+from svir import Client, Request, layers
+from svir.server import Gateway
 
 
-def tenant_of(request: Request) -> str:
-    return request.context["tenant"]
+def team(request: Request) -> str:
+    return request.context["team"]
 
 
-@asynccontextmanager
-async def lifespan(app: fastapi.FastAPI) -> AsyncIterator[dict[str, Client]]:
-    limits = [
-        RateLimit(requests=10, tokens=20_000, per=60, key=tenant_of, max_wait=1),
-        ConcurrencyLimit(4, queue=8, key=tenant_of),
-    ]
-    url, key = os.environ["SVIR_URL"], os.getenv("SVIR_API_KEY")
-    async with Client.openai(url, api_key=key, layers=standard(per_call=limits)) as client:
-        yield {"client": client}
+def per_server() -> dict:
+    stall = layers.Timeout(first_token=120, silence=60)
+    own = [layers.CircuitBreaker(), layers.AdaptiveLimit(max_wait=10), stall]
+    return {"engine": "aiohttp", "layers": own}
 
 
-app = fastapi.FastAPI(lifespan=lifespan)
+urls, key = os.environ["SVIR_URL"].split(","), os.getenv("SVIR_API_KEY")
+replicas = [Client.openai(url, api_key=key, **per_server()) for url in urls]
+pool = Client(layers.Balance(replicas), [layers.Retry()])
+routes = {"smart": pool.with_settings(model=os.environ["SVIR_MODEL"])}
+if os.getenv("ANTHROPIC_API_KEY"):
+    routes["claude-*"] = claude = Client.anthropic(**per_server()).with_layers(layers.Retry())
+    fallback = layers.Fallback(claude, model="claude-sonnet-4-6")
+    routes["smart"] = routes["smart"].with_layers(fallback)
 
-
-@app.post("/ask")
-async def ask(
-    http: fastapi.Request,
-    prompt: Annotated[str, fastapi.Body(embed=True)],
-    x_tenant: Annotated[str, fastapi.Header()],
-) -> fastapi.Response:
-    request = Request(os.environ["SVIR_MODEL"], max_tokens=500, context={"tenant": x_tenant})
-    call = asyncio.create_task(http.state.client.stream(request.user(prompt)))
-    watcher = asyncio.create_task(stop_when_the_browser_leaves(http, call))
-    watchers.add(watcher)
-    watcher.add_done_callback(watchers.discard)
-    await asyncio.wait([call])
-    if call.cancelled():
-        return fastapi.Response(status_code=499)
-    # The first event is in hand, or this raises while the status can still say why.
-    return StreamingResponse(relay(call.result()), media_type="text/event-stream")
-
-
-async def stop_when_the_browser_leaves(
-    http: fastapi.Request, call: asyncio.Task[EventStream]
-) -> None:
-    """FastAPI does not cancel a handler, and may notice only at its next write."""
-    while (await http.receive())["type"] != "http.disconnect":
-        pass
-    if not call.cancel() and not call.cancelled() and call.exception() is None:
-        await call.result().aclose()
-
-
-async def relay(stream: EventStream) -> AsyncIterator[str]:
-    async with stream:
-        try:
-            async for event in stream:
-                match event:
-                    case Text(piece):
-                        yield sse("text", piece)
-                    case Completed(done):
-                        yield sse("done", done.finish)
-        except svir.Error as error:
-            yield sse("error", error.kind)
-
-
-def sse(name: str, data: str) -> str:
-    return f"event: {name}\ndata: {json.dumps(data)}\n\n"
-
-
-@app.exception_handler(svir.Error)
-async def refuse(http: fastapi.Request, error: svir.Error) -> fastapi.Response:
-    headers = {"retry-after": str(math.ceil(error.retry_after))} if error.retry_after else None
-    return JSONResponse({"error": error.kind}, STATUSES.get(error.kind, 502), headers)
+policy = [
+    layers.Tracing(),
+    layers.Logging(),
+    layers.Timeout(total=1800),
+    layers.RateLimit(requests=600, tokens=2_000_000, key=team, max_wait=5),
+    layers.ConcurrencyLimit(50, queue=100, key=team),
+]
+teams = {key: {"team": name} for key, name in json.loads(os.environ["TEAM_KEYS"]).items()}
+app = Gateway(Client(layers.Router(routes), policy), authenticate=teams)

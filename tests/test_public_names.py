@@ -9,6 +9,7 @@ import pytest
 
 import svir
 import svir.layers
+import svir.server
 import svir.testing
 from tests.support import ROOT
 
@@ -29,6 +30,7 @@ PUBLIC = {
         RateLimit RateStore RedisStore Reservation Retry RetryBudget Router Timeout Token Tracing
         call_with_end note on_note server_failed standard
     """,
+    svir.server: "Gateway http_client",
     svir.testing: "FakeServer FakeService ReceivedRequest Reply check_layer",
 }
 
@@ -76,7 +78,7 @@ def test_layers_reach_the_core_only_through_the_kit_and_their_helpers():
 @pytest.mark.parametrize(
     ("folder", "forbidden"),
     [
-        ("core", ("svir.layers", "svir.testing")),
+        ("core", ("svir.layers", "svir.server", "svir.testing")),
         ("core/model", ("asyncio", "httpx", "svir.core.wire", "svir.core.transport")),
         ("core/wire", ("asyncio", "httpx", "svir.core.transport", "svir.core.client")),
         ("core/transport", ("svir.core.client",)),
@@ -90,7 +92,7 @@ def test_imports_run_one_way(folder, forbidden):
 
 
 def test_optional_packages_are_not_imported_until_they_are_used():
-    code = "import sys, svir, svir.layers, svir.testing; print(*sys.modules)"
+    code = "import sys, svir, svir.layers, svir.server, svir.testing; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert {"pydantic", "aiohttp", "redis", "httpx", "structlog", "opentelemetry"}.isdisjoint(
         loaded

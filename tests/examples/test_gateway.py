@@ -1,63 +1,50 @@
-import asyncio
-import math
+import json
+import shlex
+import signal
 from contextlib import asynccontextmanager
 
 import httpx
-import pytest
-import uvicorn
 
-import svir
-from examples import gateway
 from svir.testing import FakeServer
-from tests.support import eventually, unused_port
+from tests.support import ROOT, start_example, unused_port
+from tests.support.gateway import READERS, ask, sdk_for
 
 
 @asynccontextmanager
-async def gateway_to(monkeypatch, *replies):
-    port = unused_port()
-    server = uvicorn.Server(uvicorn.Config(gateway.app, port=port, log_config=None, ws="none"))
-    async with FakeServer(*replies) as model:
-        monkeypatch.setenv("SVIR_URL", model.url)
-        monkeypatch.setenv("SVIR_MODEL", "m")
-        serving = asyncio.create_task(server.serve())
-        await eventually(lambda: server.started)
-        try:
-            async with httpx.AsyncClient(base_url=f"http://127.0.0.1:{port}") as browser:
-                yield (
-                    model,
-                    lambda tenant: browser.post(
-                        "/ask", json={"prompt": "hi"}, headers={"x-tenant": tenant}
-                    ),
-                )
-            await eventually(lambda: not gateway.watchers)
-        finally:
-            server.should_exit = True
-            await serving
+async def example(*arguments, **variables):
+    """Its URL, its key and its call to try."""
+    process = await start_example("try_gateway", *arguments, "--port", "0", **variables)
+    try:
+        _, _, url, _, header, _, body = shlex.split((await process.stdout.readline()).decode())
+        yield url.removesuffix("/v1/chat/completions"), header.split()[-1], json.loads(body)
+    finally:
+        process.send_signal(signal.SIGINT)
+        _, errors = await process.communicate()
+    assert process.returncode == 0 and b"Traceback" not in errors, errors.decode()
 
 
-async def test_it_relays_answers_and_failures(monkeypatch):
-    async with gateway_to(monkeypatch, ["a\n\nb"], ["a", svir.TransportError()], 401) as (_, ask):
-        assert (
-            await ask("t")
-        ).text == 'event: text\ndata: "a\\n\\nb"\n\nevent: done\ndata: "stop"\n\n'
-        assert (await ask("t")).text.endswith('event: error\ndata: "truncated_stream"\n\n')
-        assert (await ask("t")).status_code == 502
+async def test_the_call_that_it_prints_works():
+    async with (
+        example() as (url, key, body),
+        httpx.AsyncClient(trust_env=False, timeout=30) as http,
+    ):
+        reply = await http.post(f"{url}/v1/chat/completions", json=body, headers={"api-key": key})
+    assert "The Moon" in reply.text and reply.text.endswith("data: [DONE]\n\n")
 
 
-async def test_each_tenant_has_its_own_limit(monkeypatch):
-    async with gateway_to(monkeypatch, lambda request: "ok") as (_, ask):
-        responses = [await ask("acme") for _ in range(11)]
-        assert [each.status_code for each in responses] == [200] * 10 + [429]
-        assert 0 < int(responses[-1].headers["retry-after"]) <= 60
-        assert (await ask("zeta")).status_code == 200
+async def test_it_routes_and_fails_over():
+    dead = f"http://127.0.0.1:{unused_port()}"
+    async with (
+        FakeServer(lambda request: request.body["model"]) as claude,
+        example(dead, "m", ANTHROPIC_API_KEY="k", ANTHROPIC_BASE_URL=claude.url) as (url, key, _),
+        sdk_for("chat", url, api_key=key) as sdk,
+    ):
+        texts = [
+            READERS["chat"](await ask(sdk, "chat", True, model=m))["text"]
+            for m in ("smart", "claude-x")
+        ]
+    assert texts == ["claude-sonnet-4-6", "claude-x"]
 
 
-@pytest.mark.parametrize("steps", [[math.inf], ["a", math.inf]], ids=["before", "after"])
-async def test_generation_stops_when_the_browser_leaves(steps, monkeypatch, caplog):
-    async with gateway_to(monkeypatch, steps) as (model, ask):
-        browser = asyncio.create_task(ask("acme"))
-        await eventually(lambda: model.requests)
-        await asyncio.sleep(0.05)
-        browser.cancel()
-        await eventually(lambda: model.open_connections == 0)
-    assert [record for record in caplog.records if record.levelname == "ERROR"] == []
+def test_the_policy_is_under_sixty_lines():
+    assert len((ROOT / "examples/gateway.py").read_text("utf-8").splitlines()) < 60

@@ -7,7 +7,7 @@ import pytest
 
 import svir
 from svir import Client, Request, Text
-from svir.layers import Balance, Retry, standard
+from svir.layers import Balance, Retry, call_with_end, standard
 from tests.support import (
     CLIENTS,
     ROOT,
@@ -18,6 +18,7 @@ from tests.support import (
     unavailable,
     unused_port,
 )
+from tests.support.gateway import READERS, ask, body, gateway, sdk_for
 
 START_ONE = 'eval "$(scripts/local-model)"'
 ENDLESS = "Write a very long story about the sea, with many chapters."
@@ -150,3 +151,27 @@ async def test_a_replica_that_is_killed_costs_no_call_and_gets_its_share_back(ur
         await eventually(lambda: any(answered_by), 60)
         assert 0.2 < await share_of_the_next(16) < 0.8
         running = False
+
+
+@pytest.mark.parametrize("stream", [True, False])
+async def test_each_sdk_gets_an_answer_through_the_gateway(url, model, api, stream):
+    async with Client.openai(url) as ollama:
+        stack = ollama.with_settings(model=model, max_tokens=8)
+        async with gateway(stack) as address, sdk_for(api, address) as sdk:
+            reading = READERS[api](await ask(sdk, api, stream))
+    assert reading["text"] and 0 < reading["usage"]["output"] <= 8
+
+
+async def test_a_caller_that_leaves_the_gateway_stops_the_generation(url, model):
+    outcomes = []
+    watch = svir.layer(lambda request, inner: call_with_end(inner, request, outcomes.append))
+    async with Client.openai(url, layers=[watch]) as ollama:
+        endless = ollama.with_settings(model=model, temperature=0)
+        async with gateway(endless) as address, sdk_for("messages", address) as sdk:
+            turns = [{"role": "user", "content": ENDLESS}]
+            async with await sdk.messages.create(**body("messages", turns), stream=True) as events:
+                await anext(events)
+            await eventually(lambda: outcomes)
+            # Ollama answers one call at a time, so this one would wait for the story.
+            await asyncio.wait_for(ollama.complete(Request(model, max_tokens=1).user("Hi")), 5)
+    assert outcomes[0].abandoned

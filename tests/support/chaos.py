@@ -5,6 +5,7 @@ Run it with `scripts/chaos [calls] [seed]`. The test suite runs 2,000 calls.
 
 import asyncio
 import gc
+import json
 import math
 import os
 import random
@@ -13,13 +14,15 @@ import socket
 import struct
 import sys
 from collections import Counter
+from contextlib import AsyncExitStack
 
 import svir
 from svir import Client, Request, Text
 from svir.layers import Balance, ConcurrencyLimit, Router, Timeout
 from svir.testing import FakeServer, FakeService, Reply
-from tests.support import CLIENTS, eventually
+from tests.support import CLIENTS, eventually, read
 from tests.support.careless import HABITS, Careless, rejects_after_a_look
+from tests.support.gateway import PATHS, body, gateway
 from tests.support.stack import full_stack
 from tests.support.telemetry import Telemetry
 
@@ -46,6 +49,7 @@ class Chaos:
         self.results = Counter()
         self.started = set()
         self.faults = []
+        self.door = None  # The gateway's host and port.
 
     def reply(self, request):
         words, chance = words_of(re.search(r"call\d+", str(request.body))[0]), self.random.random()
@@ -76,6 +80,8 @@ class Chaos:
         return await habit(request, inner, kept)
 
     async def read(self, client, name, manner):
+        if self.door and self.random.random() < 0.3:
+            return await self.read_through_the_gateway(name, manner)
         text = ""
         stream = await client.stream(Request("m", system=name))
         self.started.add(name)
@@ -89,6 +95,30 @@ class Chaos:
             if manner == "slow":
                 await asyncio.sleep(0.005)
         assert (await stream.completion()).text == text == "".join(words_of(name))
+        return "exact"
+
+    async def read_through_the_gateway(self, name, manner):
+        """On a bare socket, which can stall in mid-request and vanish without a word."""
+        api, streams = self.random.choice(list(PATHS)), self.random.random() < 0.7
+        sent = json.dumps(body(api, [{"role": "system", "content": name}], stream=streams))
+        head = (
+            f"POST {PATHS[api]} HTTP/1.0\r\nx-api-key: key\r\ncontent-length: {len(sent)}\r\n\r\n"
+        )
+        reader, writer = await asyncio.open_connection(*self.door)
+        try:
+            writer.write((head + sent).encode()[: -9 if manner == "close" else None])
+            if manner in ("drop", "close"):
+                await asyncio.sleep(self.random.random() * 0.02)
+                return "left the gateway"
+            await asyncio.sleep(0.05 if manner == "slow" else 0)
+            status, _, reply = (await reader.read()).partition(b"\r\n\r\n")
+        finally:
+            writer.transport.abort()
+        assert b" 500 " not in status and b"127.0.0.1" not in reply, reply
+        _, result = await read(reply, api=api, status=int(status.split()[1]))
+        if isinstance(result, svir.Error):
+            return "an error from the gateway"
+        assert result.text == "".join(words_of(name))
         return "exact"
 
     async def call(self, client, name):
@@ -129,7 +159,7 @@ async def run_batches(calls, seed, engine):
     loop.set_exception_handler(lambda _, report: chaos.faults.append(report))
     tasks, files, memory = asyncio.all_tasks(), len(os.listdir("/dev/fd")), []
 
-    async with Resetting(chaos.reply, keep_alive=0.05) as server:
+    async with Resetting(chaos.reply, keep_alive=0.05) as server, AsyncExitStack() as serving:
         watch = svir.layer(chaos.watch)
         *members, spare = [
             make(server.url, engine=engine, layers=[watch]) for make in CLIENTS.values()
@@ -146,6 +176,9 @@ async def run_batches(calls, seed, engine):
         fleet = Router({"m": Balance(members, key=lambda request: request.system[-1])})
         client = Client(fleet, [careless[0], *telemetry.layers, careless[1], *layers])
 
+        door = await serving.enter_async_context(gateway(client, keep_alive=0.05))
+        chaos.door, idle = door.removeprefix("http://").split(":"), asyncio.all_tasks()
+
         async def caller(names):
             for name in names:
                 chaos.results.update([await chaos.call(client, f"call{name}")])
@@ -155,14 +188,13 @@ async def run_batches(calls, seed, engine):
             await asyncio.gather(*(caller(names) for _ in range(CALLERS)))
             await eventually(lambda: telemetry.open_spans == 0)
             await every_slot_is_free(layers)
-            await eventually(
-                lambda: len(asyncio.all_tasks() - tasks) <= 2 * server.open_connections
-            )
+            await eventually(lambda: len(asyncio.all_tasks() - idle) <= 2 * server.open_connections)
             assert len(telemetry.spans) == sum("outcome" in line for line in telemetry.lines)
             for record in (telemetry.spans, telemetry.lines, server.requests):
                 record.clear()
             memory.append(objects_in_memory())
 
+        await serving.aclose()
         for each in (client, spare, *members):
             await each.aclose()
         await eventually(lambda: server.open_connections == 0)

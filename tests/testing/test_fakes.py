@@ -2,8 +2,9 @@ import pytest
 
 import svir
 from svir import Client, Progress, Reasoning, Request, Text, ToolCall, ToolCallDelta
-from svir.testing import FakeService
+from svir.testing import FakeServer, FakeService
 from tests.support import REQUEST, answer, served
+from tests.support.gateway import SDK_ERRORS, ask, sdk_for
 
 STEPS = [
     Progress("search"),
@@ -72,3 +73,17 @@ async def test_what_a_reply_function_raises_is_not_lost():
 async def test_a_status_given_to_the_service_is_not_taken_for_a_pause():
     with pytest.raises(svir.ConfigError, match="FakeServer"):
         await FakeService(429).call(REQUEST)
+
+
+@pytest.mark.parametrize("stream", [True, False])
+async def test_the_official_sdks_work_against_the_server(api, stream):
+    async with (
+        FakeServer(STEPS[1:], answer(), 429, ["a", svir.ServerError()]) as server,
+        sdk_for(api, server.url) as sdk,
+    ):
+        assert "tide" in str(await ask(sdk, api, stream))
+        assert "Noon." in str(await ask(sdk, api, stream))
+        for _ in range(2):
+            with pytest.raises(SDK_ERRORS):
+                await ask(sdk, api, stream)
+        assert [model.id async for model in sdk.models.list()] == ["fake"]

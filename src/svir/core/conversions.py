@@ -16,7 +16,7 @@ from svir.core.transport.files import text_of, with_attachments_loaded
 from svir.core.wire.api import Api, Target
 from svir.core.wire.chat import Chat
 from svir.core.wire.chat.decode_request import ChatDecoder
-from svir.core.wire.decoding import Decoder
+from svir.core.wire.decoding import Decoder, Screen
 from svir.core.wire.messages import Messages
 from svir.core.wire.messages.decode_request import MessagesDecoder
 from svir.core.wire.node import Node
@@ -33,18 +33,17 @@ _CODECS: dict[str, tuple[Api, type[Decoder]]] = {
 
 
 def from_wire(api: str, body: object) -> Request:
-    _codec(api)
-    return decode_request(api, parse_body(body))
+    return decode_request(_codec(api)[1](parse_body(body, MAX_BODY_BYTES), Screen()))
 
 
-def parse_body(body: object) -> Node:
+def parse_body(body: object, limit: int) -> Node:
     """A copy that the decoders may take apart."""
     try:
         if not isinstance(body, str | bytes | bytearray):
             body = msgspec.json.encode(body, enc_hook=_plain)
         data = body.encode() if isinstance(body, str) else body
-        if len(data) > MAX_BODY_BYTES:
-            raise InvalidDataError(f"The body is over {MAX_BODY_BYTES >> 20} MiB.", sent=False)
+        if len(data) > limit:
+            raise InvalidDataError(f"The body is over {limit >> 20} MiB.", sent=False)
         return Node(msgspec.json.decode(data.removeprefix(b"\xef\xbb\xbf")))
     except RecursionError:
         raise InvalidDataError("The body is nested too deeply.", sent=False) from None
@@ -52,9 +51,9 @@ def parse_body(body: object) -> Node:
         raise InvalidDataError(f"The body is not JSON: {error}", sent=False) from None
 
 
-def decode_request(api: str, body: Node) -> Request:
+def decode_request(decoder: Decoder, **private: Any) -> Request:
     try:
-        return _codec(api)[1](body).request()
+        return decoder.request(**private)
     except (ConfigError, RecursionError) as error:
         cause = error if isinstance(error, ConfigError) else "It is nested too deeply."
         raise InvalidDataError(f"The body is not a request. {cause}", sent=False) from None

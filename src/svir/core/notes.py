@@ -24,6 +24,10 @@ def note(event: str, /, **fields: object) -> None:
             _listeners.reset(token)
 
 
+def is_heard() -> bool:
+    return bool(_listeners.get())
+
+
 @contextmanager
 def on_note(listener: Listener) -> Iterator[None]:
     """Within this block, `listener(event, fields)` hears every `note`.

@@ -1,10 +1,14 @@
-"""Just enough HTTP/1.1 to serve one client of the fake server."""
+"""One client's HTTP/1.1 connection to the fake server."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from typing import cast
 
-Handler = Callable[["Connection", str, dict[str, str], bytes], Awaitable[None]]
+import h11
+
+Handler = Callable[["Connection", str, str, dict[str, str], bytes], Awaitable[None]]
+"""It takes the connection, the method, the target, the headers and the body."""
 
 
 class Connection(asyncio.Protocol):
@@ -13,10 +17,9 @@ class Connection(asyncio.Protocol):
     def __init__(self, handle: Handler, opened: Callable[["Connection"], None]) -> None:
         self._handle = handle
         self._opened = opened
-        self._incoming = asyncio.StreamReader(limit=2**20)
-        self._writable = asyncio.Event()
+        self._http = h11.Connection(h11.SERVER, max_incomplete_event_size=2**20)
+        self._readable, self._writable, self._lost = (asyncio.Event() for _ in range(3))
         self._writable.set()
-        self._lost = asyncio.Event()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
@@ -25,7 +28,8 @@ class Connection(asyncio.Protocol):
         self._opened(self)
 
     def data_received(self, data: bytes) -> None:
-        self._incoming.feed_data(data)
+        self._http.receive_data(data)
+        self._readable.set()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._lost.set()
@@ -36,6 +40,7 @@ class Connection(asyncio.Protocol):
     def resume_writing(self) -> None:
         self._writable.set()
 
+    # A script may send any status and headers, even those that h11 would refuse to write.
     async def send_head(self, status: int, headers: Mapping[str, str]) -> None:
         lines = [f"HTTP/1.1 {status} Scripted", "transfer-encoding: chunked"]
         lines += [f"{name}: {value}" for name, value in headers.items()]
@@ -54,17 +59,33 @@ class Connection(asyncio.Protocol):
         await asyncio.sleep(0)
         await self._writable.wait()
 
+    async def _next_event(self) -> object:
+        while (event := self._http.next_event()) is h11.NEED_DATA:
+            self._readable.clear()
+            await self._readable.wait()
+        return event
+
     async def _serve(self) -> None:
         try:
-            while not self.transport.is_closing():
-                head = await self._incoming.readuntil(b"\r\n\r\n")
-                line, *fields = head.decode(errors="replace").rstrip("\r\n").split("\r\n")
-                pairs = (field.partition(":") for field in fields)
-                headers = {name.lower(): value.strip() for name, _, value in pairs}
-                body = await self._incoming.readexactly(int(headers.get("content-length", 0)))
-                await self._handle(self, line, headers, body)
+            with suppress(h11.RemoteProtocolError):
+                while isinstance(head := await self._next_event(), h11.Request):
+                    await self._serve_one(head)
+                    if self.transport.is_closing() or self._http.their_state is not h11.DONE:
+                        break
+                    self._http.send(h11.Response(status_code=204, headers=[]))
+                    self._http.send(h11.EndOfMessage())
+                    self._http.start_next_cycle()
         finally:
             self.transport.close()
+
+    async def _serve_one(self, head: h11.Request) -> None:
+        if self._http.they_are_waiting_for_100_continue:
+            await self._write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        body = bytearray()
+        while isinstance(event := await self._next_event(), h11.Data):
+            body += event.data
+        headers = {name.decode(): value.decode(errors="replace") for name, value in head.headers}
+        await self._handle(self, head.method.decode(), head.target.decode(), headers, bytes(body))
 
     async def _until_lost(self) -> None:
         await self._lost.wait()

@@ -7,9 +7,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self, cast
 
-from svir import Completed, ConfigError, Error, ErrorKind
+from svir import Completed, ConfigError, Error, ErrorKind, Model, Request
+from svir.core.model.stored import encode
+from svir.core.wire.served import ROUTES, list_of_models
+from svir.core.wire.writer import Writer
 from svir.testing.connection import Connection
-from svir.testing.dialects import Dialect, dialect_for
 from svir.testing.script import Script, Step, steps_of
 
 _CUTS = (ErrorKind.TRANSPORT, ErrorKind.TRUNCATED_STREAM)
@@ -53,6 +55,8 @@ ServerScript = Script | Reply | int | bytes | Sequence[Step | bytes]
 
 class FakeServer:
     """The replies of a `FakeService` over real HTTP, in whichever wire API is called.
+
+    It answers streamed or whole, as it is asked, so the official SDKs work against it.
 
     A reply may also be an HTTP status, `bytes` or a `Reply`. An error on its own becomes its HTTP
     status, and one in a list comes inside the stream. `TransportError` and `TruncatedStreamError`
@@ -116,21 +120,18 @@ class FakeServer:
         connection.task.add_done_callback(lambda _: self._open.discard(connection))
 
     async def _handle(
-        self, connection: Connection, line: str, headers: dict[str, str], body: bytes
+        self, connection: Connection, method: str, path: str, headers: dict[str, str], body: bytes
     ) -> None:
-        method, path, _ = line.split(" ")
         if method == "GET":
-            await self._play(connection, Reply(b'{"data": [{"id": "fake"}]}'), dialect_for("", ""))
-            return
+            return await _send_json(connection, 200, list_of_models([Model(id="fake")]))
         request = ReceivedRequest(path=path, headers=headers, body=json.loads(body))
         self.requests.append(request)
-        dialect = dialect_for(path, request.body.get("model"))
         try:
             script = self._next(request)
             if isinstance(script, Error) and script.kind is ErrorKind.TRANSPORT:
                 connection.transport.close()
             else:
-                await self._play(connection, _as_reply(script), dialect)
+                await self._play(connection, _as_reply(script), request)
         except Exception as error:  # The client sees only a cut, which a layer may hide.
             self._mistakes.append(error)
             connection.transport.close()
@@ -145,27 +146,37 @@ class FakeServer:
         self._replies.popleft()
         return reply
 
-    async def _play(self, connection: Connection, reply: Reply, dialect: Dialect) -> None:
-        kind = "text/event-stream" if reply._status == 200 else "application/json"
-        await connection.send_head(reply._status, {"content-type": kind} | reply._headers)
+    async def _play(self, connection: Connection, reply: Reply, request: ReceivedRequest) -> None:
+        writer = _writer_for(request)
         steps: Sequence[Any] = reply._steps
         if reply._status == 200 and not any(isinstance(step, bytes) for step in steps):
-            steps = [dialect.framed(dialect.opening()), *steps_of(cast(Script, steps))]
+            steps = steps_of(cast(Script, steps))
+            if not request.body.get("stream"):
+                return await _play_whole(connection, steps, writer, reply._headers)
+            done = next((each.completion for each in steps if isinstance(each, Completed)), None)
+            writer.id = (done and done.id) or "fake"
+            writer.model = (done and done.model) or writer.model
+            writer.begin()
+        kind = "text/event-stream" if reply._status == 200 else "application/json"
+        await connection.send_head(reply._status, {"content-type": kind} | reply._headers)
+        await connection.send(writer.take())
         for step in steps:
             if isinstance(step, bytes | str):
                 await connection.send(step.encode() if isinstance(step, str) else step)
             elif isinstance(step, int | float):
                 await self._pause(connection, step)
             elif isinstance(step, Completed):
-                closing = dialect.framed(dialect.closing(step.completion))
-                return await connection.end(closing + dialect.last_line)
+                writer.end(step.completion)
+                break
             elif isinstance(step, Error) and step.kind not in _CUTS:
-                return await connection.end(dialect.framed([_status_and_body(step)[1]]))
+                writer.emit(_status_and_body(step)[1], "error")
+                break
             elif isinstance(step, Exception):
                 return connection.transport.close()
             else:
-                await connection.send(dialect.framed(dialect.piece(step)))
-        return await connection.end()
+                writer.write(step)
+                await connection.send(writer.take())
+        return await connection.end(writer.take())
 
     async def _pause(self, connection: Connection, seconds: float) -> None:
         while self._keep_alive and seconds > self._keep_alive:
@@ -173,6 +184,34 @@ class FakeServer:
             await connection.send(b": keep-alive\n\n")
             seconds -= self._keep_alive
         await asyncio.sleep(seconds)
+
+
+def _writer_for(request: ReceivedRequest) -> Writer:
+    path = request.path.partition("?")[0]
+    served = ROUTES.get("/" + path.rpartition("/")[2]) or ROUTES["/chat/completions"]
+    return served.writer(Request(str(request.body.get("model") or "fake")), verbatim=True)
+
+
+async def _play_whole(
+    connection: Connection, steps: Sequence[object], writer: Writer, headers: Mapping[str, str]
+) -> None:
+    for step in steps:
+        if isinstance(step, int | float):
+            await asyncio.sleep(step)
+        elif isinstance(step, Completed):
+            return await _send_json(connection, 200, writer.whole(step.completion), headers)
+        elif isinstance(step, Error) and step.kind not in _CUTS:
+            return await _send_json(connection, *_status_and_body(step), headers)
+        elif isinstance(step, Exception):
+            break
+    return connection.transport.close()
+
+
+async def _send_json(
+    connection: Connection, status: int, body: object, headers: Mapping[str, str] | None = None
+) -> None:
+    await connection.send_head(status, {"content-type": "application/json", **(headers or {})})
+    await connection.end(encode(body))
 
 
 def _as_reply(script: ServerScript) -> Reply:

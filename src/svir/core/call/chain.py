@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from contextvars import ContextVar
 
+from svir.core.call.origin import current_origin
 from svir.core.call.record import Record, current_record
 from svir.core.model.request import Request
 from svir.core.service import Layer, Service, not_a_stream
@@ -55,6 +56,8 @@ class ToService:
             return await self._service.call(request)
         route.attempts += 1
         route.endpoint, route.provider = self._where
+        if origin := current_origin.get():
+            origin.reached(route)
         token = _unconfirmed.set([record])
         try:
             return await self._service.call(request)

@@ -1,12 +1,23 @@
 """What a stream delivers. `Text`, `Reasoning` and `Native` are both events and parts."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self, TypeAlias
 
-from svir.core.model.completion import Completion
-from svir.core.model.parts import Citation, Native, Opaque, Reasoning, Text, ToolCall, text_event
-from svir.core.model.stored import Stored, known_fields
+from svir.core.model.completion import Completion, FinishReason
+from svir.core.model.parts import (
+    Citation,
+    Native,
+    Opaque,
+    Reasoning,
+    Text,
+    ToolCall,
+    data_of,
+    text_event,
+)
+from svir.core.model.stored import Stored, known_fields, restore
+
+REFUSAL = "refusal"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -20,6 +31,9 @@ class ToolCallDelta(Stored):
     id: str | None = None
     name: str | None = None
     arguments: str = ""
+    _item: str | None = field(default=None, compare=False, repr=False)  # As on `Text`.
+
+    __setstate__ = restore
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +41,9 @@ class Progress(Stored):
     """The model began work that it does not show: "reasoning", or a server's own tool by name."""
 
     activity: str
+    _item: str | None = field(default=None, compare=False, repr=False, kw_only=True)
+
+    __setstate__ = restore
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,17 +75,27 @@ Event: TypeAlias = (
 
 def deltas_of(completion: Completion) -> Iterator[Event]:
     """The events that would have made it, with each part in one piece."""
-    index = 0
+    index, refused = 0, completion.finish is FinishReason.REFUSAL
     for part in completion.parts:
         if isinstance(part, Text) and part.text:
-            yield text_event(part.text, True)
+            yield text_event(part.text, REFUSAL if refused else _id_of(part))
             yield from part.citations
         elif isinstance(part, Reasoning) and part.text:
             yield Reasoning(part.text, source=part.source)
         elif isinstance(part, ToolCall):
-            yield ToolCallDelta(index=index, id=part.id, name=part.name, arguments=part.arguments)
+            yield ToolCallDelta(
+                index=index,
+                id=part.id,
+                name=part.name,
+                arguments=part.arguments,
+                _item=_id_of(part),
+            )
             index += 1
         elif isinstance(part, Native):
             yield part
         if isinstance(part, Text | Reasoning | ToolCall) and part.opaque:
             yield Signature(part.opaque)
+
+
+def _id_of(part: object) -> str:
+    return found if isinstance(found := data_of(part).get("id"), str) else ""

@@ -147,8 +147,8 @@ class Text(Part):
     _: KW_ONLY
     opaque: Opaque | None = None
     citations: tuple[Citation, ...] = ()
-    # On an event: it begins a part. A relay needs that to keep each citation with its own text.
-    _begins: bool = field(default=False, compare=False, repr=False)
+    # For a relay, on the event that begins a part: the server's id for it, "", or `REFUSAL`.
+    _item: str | None = field(default=None, compare=False, repr=False)
 
     __setstate__ = restore
 
@@ -164,18 +164,18 @@ class Text(Part):
         return {"text": body}
 
 
-_set_text, _set_opaque, _set_citations, _set_begins = (
-    vars(Text)[name].__set__ for name in ("text", "opaque", "citations", "_begins")
+_set_text, _set_opaque, _set_citations, _set_item = (
+    vars(Text)[name].__set__ for name in ("text", "opaque", "citations", "_item")
 )
 
 
-def text_event(text: str, begins: bool) -> Text:
+def text_event(text: str, item: str | None) -> Text:
     """`Text(text)` in a third of the time, for the path of every token."""
     event = object.__new__(Text)
     _set_text(event, text)
     _set_opaque(event, None)
     _set_citations(event, ())
-    _set_begins(event, begins)
+    _set_item(event, item)
     return event
 
 
@@ -215,8 +215,9 @@ class ToolCall(Part):
     opaque: Opaque | None = None
 
     def __post_init__(self) -> None:
-        for name in ("id", "name", "arguments"):
-            expect(str, getattr(self, name), f"ToolCall.{name}")
+        expect(str, self.id, "ToolCall.id")
+        expect(str, self.name, "ToolCall.name")
+        expect(str, self.arguments, "ToolCall.arguments")
 
     def parse(self, into: type[T], /) -> T:
         """The arguments as `into`, or `InvalidDataError`. Blank or null arguments are `{}`.
@@ -295,13 +296,19 @@ def with_attachments(parts: Iterable[Part]) -> Iterator[Part]:
             yield from part.attachments
 
 
+_LISTS, _WORDS = (list, tuple), (Text, Reasoning)
+
+
 def as_parts(parts: Iterable[Part | str]) -> tuple[Part, ...]:
-    if isinstance(parts, list | tuple) or (
-        isinstance(parts, Iterable) and not isinstance(parts, str)
+    if not isinstance(parts, _LISTS) and (
+        isinstance(parts, str | Mapping) or not isinstance(parts, Iterable)
     ):
-        parts = [Text(part) if isinstance(part, str) else part for part in parts]
-    kept = tuple_of(Part, parts, "parts")
-    for part in kept:  # Not in their constructors, which are on the path of every token.
-        if isinstance(part, Text | Reasoning):
+        raise ConfigError(f"parts must be a list of Part, not {type(parts).__name__}.")
+    kept = tuple([Text(part) if isinstance(part, str) else part for part in parts])
+    for part in kept:
+        if not isinstance(part, Part):
+            raise ConfigError(f"parts takes Part items, not {type(part).__name__}.")
+        # Not in their constructors, which are on the path of every token.
+        if isinstance(part, _WORDS) and type(part.text) is not str:
             expect(str, part.text, f"{type(part).__name__}.text")
     return kept

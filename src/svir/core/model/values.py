@@ -15,6 +15,7 @@ Json = dict[str, Any]
 Duration = float | timedelta
 
 _MAX_DEPTH = 128
+_SCALARS = (str, int, type(None))
 
 
 def _refuse(*_: object, **__: object) -> NoReturn:
@@ -58,14 +59,17 @@ def frozen_object(value: object, name: str) -> FrozenDict:
 
 
 def _freeze(value: object, name: str, depth: int) -> Any:
-    if value is None or isinstance(value, str | int):
+    if isinstance(value, _SCALARS):
         return value
     if isinstance(value, float) and math.isfinite(value):
         return value
     if depth == 0:
         raise ConfigError(f"{name} is nested more than {_MAX_DEPTH} levels deep.")
-    if isinstance(value, Mapping):
-        return FrozenDict({str(key): _freeze(v, name, depth - 1) for key, v in value.items()})
+    if isinstance(value, dict | Mapping):
+        items = value.items()
+        return FrozenDict(
+            {str(k): v if type(v) is str else _freeze(v, name, depth - 1) for k, v in items}
+        )
     if isinstance(value, list | tuple):
         return FrozenList(_freeze(item, name, depth - 1) for item in value)
     found = value if isinstance(value, float) else f"a {type(value).__name__}"
@@ -87,7 +91,7 @@ def tuple_of(kind: type[T], items: object, name: str) -> tuple[T, ...]:
 
 
 def expect(kind: type, value: object, name: str, *, optional: bool = False) -> None:
-    if optional and value is None:
+    if type(value) is kind or (optional and value is None):
         return
     if not isinstance(value, kind) or (isinstance(value, bool) and kind is not bool):
         raise ConfigError(f"{name} must be {kind.__name__}, not {type(value).__name__}.")

@@ -94,6 +94,11 @@ class Channel:
             wake_all(self._sleeper)
         return reader
 
+    @property
+    def reads_ahead(self) -> bool:
+        """A response is read as it comes. A user's generator runs only when a reader asks."""
+        return self.response is not None and self._inner is None
+
     def waited(self) -> float:
         if not self._readers or self.outcome is not None:
             return 0.0

@@ -10,7 +10,7 @@ from typing import Any
 
 from svir.core.errors import ConfigError, ProtocolError, ResponseLimitError
 from svir.core.model.completion import Completion, FinishReason, Timing, Usage
-from svir.core.model.events import Event, Progress, Signature, ToolCallDelta
+from svir.core.model.events import REFUSAL, Event, Progress, Signature, ToolCallDelta
 from svir.core.model.limits import Limits
 from svir.core.model.parts import (
     Citation,
@@ -39,6 +39,7 @@ class Draft:
     opaque: Json | None = None
     citations: tuple[Citation, ...] = ()
     native: Native | None = None
+    item: str = ""  # What its first event tells a relay: see `Text._item`.
     announced: bool = False  # Its `Signature` has been emitted.
 
 
@@ -181,12 +182,21 @@ class CompletionBuilder:
         if arguments or id or name:
             self._emit(
                 ToolCallDelta(
-                    index=call.index, id=id or None, name=name or None, arguments=arguments
+                    index=call.index,
+                    id=id or None,
+                    name=name or None,
+                    arguments=arguments,
+                    _item=call.item,
                 )
             )
 
-    def progress(self, activity: str) -> None:
-        self._emit(Progress(repair_surrogates(activity)))
+    def progress(self, activity: str, item: str | None = None) -> None:
+        self._emit(Progress(repair_surrogates(activity), _item=item))
+
+    def refusal(self, piece: str) -> None:
+        if self._last is None or self._last.item != REFUSAL:
+            self.open().item = REFUSAL
+        self.text(piece)
 
     def finish(self, reason: FinishReason, raw: str | None, *, paused: bool = False) -> Completion:
         self._show_runs(self._think.flush())
@@ -221,7 +231,7 @@ class CompletionBuilder:
             if draft is None or draft.source is not source:
                 draft = self._add(Draft(source))
         if source is None:
-            self._emit(text_event(piece, not draft.pieces))
+            self._emit(text_event(piece, None if draft.pieces else draft.item))
         else:
             self._emit(Reasoning(piece, source=source))
         draft.pieces.append(piece)

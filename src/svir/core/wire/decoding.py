@@ -21,6 +21,7 @@ from svir.core.model.parts import (
     ToolResult,
     data_of,
     is_signed,
+    text_event,
 )
 from svir.core.model.request import Request
 from svir.core.model.schema import Schema
@@ -38,11 +39,31 @@ _DATA_URL = re.compile(r"data:([\w.+-]+/[\w.+-]+);base64,")
 _LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 
 
+class Screen:
+    """What a decoder asks before it keeps something that svir has no field for. This keeps all.
+
+    Attributes:
+        for_any_upstream: Tools that only one API can add or find must not stop the request from
+            going to another.
+    """
+
+    for_any_upstream = False
+
+    def members(self, members: Json) -> Json:
+        return members
+
+    def tool(self, node: Node) -> None:
+        """Raise to refuse a native tool."""
+
+    def part(self, node: Node) -> None:
+        """Raise to refuse a native part."""
+
+
 class Decoder(ABC):
     api: ClassVar[str]
 
-    def __init__(self, body: Node) -> None:
-        self.body = body
+    def __init__(self, body: Node, screen: Screen) -> None:
+        self.body, self.screen = body, screen
         self.messages: list[Message] = []
         self._system: list[Block] = []
         self._has_plain_reasoning = False
@@ -51,7 +72,7 @@ class Decoder(ABC):
     def read(self) -> Json:
         """Add the turns, and return the fields of the request that this API has its own way for."""
 
-    def request(self) -> Request:
+    def request(self, **private: Any) -> Request:
         body = self.body
         body.take("stream", bool)
         body.take("stream_options", dict)
@@ -68,11 +89,12 @@ class Decoder(ABC):
             opaque=self.opaque(body, layout=layout, verbatim=fields.pop("verbatim", None)),
             **sampling,
             **fields,
+            **private,
         )
 
     def add(self, role: Role, parts: Sequence[Part], opaque: Opaque | None = None) -> None:
-        if role == "assistant" and not self._has_plain_reasoning:
-            self._has_plain_reasoning = any(
+        if role == "assistant" and Reasoning in map(type, parts):
+            self._has_plain_reasoning |= any(
                 type(each) is Reasoning and each.text and not is_signed(each.opaque)
                 for each in parts
             )
@@ -80,6 +102,7 @@ class Decoder(ABC):
 
     def add_system(self, parts: Sequence[Part], turn: Json) -> None:
         """Leading ones go in `system`, where every layer looks. `turn` has the turn's members."""
+        turn = self.screen.members(turn)
         if turn.get("role") == "system":
             del turn["role"]
         texts = [part for part in parts if isinstance(part, Text) and not part.citations]
@@ -90,10 +113,11 @@ class Decoder(ABC):
 
     def opaque(self, node: Node | None, **data: object) -> Opaque | None:
         """What is left of a node, and any `data` of svir's own."""
-        if node is not None and (members := node.rest()):
-            data[MEMBERS] = members
-        if not data or not (data := only_set(**data)):
+        if node is not None and node.data and (rest := node.rest()):
+            data[MEMBERS] = self.screen.members(rest) or None
+        if not any(data.values()):
             return None
+        data = only_set(**data)
         try:
             return Opaque(api=self.api, provider=ANY_PROVIDER, data=data)
         except ConfigError:
@@ -103,12 +127,16 @@ class Decoder(ABC):
         """A member that is a string, or a list of parts."""
         value = node.data.get(name)
         if type(value) is str:
-            return [Text(node.data.pop(name))]
+            return [text_event(node.data.pop(name), None)]
         if value is not None and type(value) is not list:
             raise node.invalid(name, "must be a string or a list")
         return [read(each) for each in node.children(name)]
 
     def result(self, node: Node, call_id: str, parts: list[Part], **fields: Any) -> ToolResult:
+        if len(parts) == 1 and type(only := parts[0]) is Text and only.opaque is None:
+            return ToolResult(
+                call_id=call_id, content=only.text, opaque=self.opaque(node), **fields
+            )
         content, layout = pack([_block(part) for part in parts if isinstance(part, Text)])
         return ToolResult(
             call_id=call_id,
@@ -122,15 +150,20 @@ class Decoder(ABC):
         return tuple(
             citation_of(Opaque(api=self.api, provider=ANY_PROVIDER, data=each.data))
             for each in node.children(name)
+            if each.peek("encrypted_index") != ""  # A gateway made it from another API's citation.
         )
 
     def native(self, node: Node) -> Native:
         if not node.type:
             raise node.invalid("type", "is required")
+        self.screen.part(node)
         return Native(self.api, node.data)
 
     def native_tool(self, node: Node) -> Tool:
-        return Tool.native(self.api, self.native(node).data)
+        if not node.type:
+            raise node.invalid("type", "is required")
+        self.screen.tool(node)
+        return Tool.native(self.api, node.data)
 
     def function(self, node: Node, schema_name: str) -> Json:
         """The fields of a `Tool`."""

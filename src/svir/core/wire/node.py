@@ -1,6 +1,6 @@
 """A stranger's JSON, taken apart member by member, so that a fault is named by its path."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import Any, Literal, TypeVar, overload
 
 from svir.core.errors import Error, InvalidDataError
@@ -64,13 +64,14 @@ class Node:
         self._entered += (child,)
         return child
 
-    def children(self, name: str, required: bool = False) -> Iterator["Node"]:
+    def children(self, name: str, required: bool = False) -> Sequence["Node"]:
+        if name not in self.data and not required:
+            return ()
         items = self.take(name, list, True) if required else self.take(name, list) or []
         self._items[0] += len(items)
         if self._items[0] > MAX_ITEMS:
             raise self.invalid(name, f"makes more than {MAX_ITEMS:,} messages, parts and tools")
-        for index, item in enumerate(items):
-            yield Node(item, self, name, index)
+        return [Node(item, self, name, index) for index, item in enumerate(items)]
 
     def strings(self, name: str) -> list[str]:
         value = self.data.pop(name, None)
@@ -93,12 +94,13 @@ class Node:
         return value
 
     def rest(self) -> Json:
-        if not self.data:
-            return self.data
+        data = self.data
         for child in self._entered:
-            if (name := str(child._key[0])) in self.data:
-                self.data[name] = child.rest() or None
-        return {name: value for name, value in self.data.items() if value is not None}
+            if (name := str(child._key[0])) in data and (rest := child.rest()):
+                data[name] = rest
+            else:
+                data.pop(name, None)
+        return data and {name: value for name, value in data.items() if value is not None}
 
     def path(self, name: str | None = None) -> str:
         steps = (f"[{key}]" if isinstance(key, int) else f".{key}" for key in self._key)

@@ -1,5 +1,6 @@
 """Plumbing that the built-in layers share. None of it is part of a layer's contract."""
 
+from svir.core.model import estimates
 from svir.core.model.headers import trim
 from svir.core.runtime import clock
 from svir.core.runtime.forks import PerProcess
@@ -7,4 +8,12 @@ from svir.core.runtime.threads import Threads
 from svir.core.tracebacks import handles_credentials
 from svir.core.wire.waits import seconds_until_reset
 
-__all__ = ["PerProcess", "Threads", "clock", "handles_credentials", "seconds_until_reset", "trim"]
+__all__ = [
+    "PerProcess",
+    "Threads",
+    "clock",
+    "estimates",
+    "handles_credentials",
+    "seconds_until_reset",
+    "trim",
+]

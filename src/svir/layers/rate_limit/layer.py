@@ -18,7 +18,7 @@ from svir import (
     current_route,
     layer,
 )
-from svir.layers._helpers import PerProcess
+from svir.layers._helpers import PerProcess, estimates
 from svir.layers._helpers.settings import (
     Duration,
     check_functions,
@@ -29,7 +29,6 @@ from svir.layers._helpers.settings import (
 )
 from svir.layers._helpers.turnstile import Turnstile
 from svir.layers.kit import call_with_end
-from svir.layers.rate_limit import estimates
 from svir.layers.rate_limit.memory_store import MemoryStore
 from svir.layers.rate_limit.redis_store import RedisStore
 from svir.layers.rate_store import RateStore, Reservation
@@ -77,7 +76,7 @@ class RateLimit:
         self._tokens = _as_function(tokens, "tokens")
         self._per = seconds(per, "per")
         self._key = key
-        self._estimate = estimate or estimates.estimate
+        self._estimate = estimate or _estimate
         self._store = MemoryStore(self._per) if store is None else store
         self._running: PerProcess[dict[str, set[str]]] = PerProcess(dict)
         self._lock = PerProcess(threading.RLock)
@@ -181,6 +180,10 @@ class RateLimit:
             if not running:
                 running.clear()  # Unlike `pop`, this frees the table's memory.
         self._turnstile.get().wake(claim.key)
+
+
+def _estimate(request: Request) -> int:
+    return estimates.text_tokens(request) + (request.max_tokens or 0)
 
 
 def _as_function(limit: Limit, name: str) -> Callable[[Request], int | None]:

@@ -16,7 +16,7 @@ from svir.core.wire.failures import error_in_stream
 from svir.core.wire.reader import Data, Reader, as_arguments, not_this_api
 from svir.core.wire.usage import count, read_usage
 
-_FINISHES = {
+FINISHES = {
     raw: reason
     for reason, names in {
         FinishReason.STOP: "stop eos eos_token end end_turn stop_sequence stop_word complete",
@@ -115,7 +115,7 @@ class ChatReader(Reader):
             self._finish = FinishReason.CONTENT_FILTER
 
     def _read_finish(self, raw: str) -> None:
-        reason = _FINISHES.get(raw.lower().partition(":")[0], FinishReason.OTHER)
+        reason = FINISHES.get(raw.lower().partition(":")[0], FinishReason.OTHER)
         # Some gateways close every stream with a `stop` of their own, whatever the model said.
         if self._finish is None or (
             reason is not FinishReason.STOP and self._finish is not FinishReason.CONTENT_FILTER
@@ -174,7 +174,7 @@ class ChatReader(Reader):
                     self.builder.text(text)
                 case {"type": "refusal", "refusal": str(text)}:
                     self._refused = True
-                    self.builder.text(text)
+                    self.builder.refusal(text)
                 case {"type": "thinking", "thinking": str(text)}:
                     self._think(text, "content")
                 case {"type": "thinking", "thinking": list(inner)}:

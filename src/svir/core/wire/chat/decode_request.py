@@ -19,6 +19,7 @@ from svir.core.wire.decoding import (
 from svir.core.wire.node import Node
 
 _USE_TOOLS = "use `tools`, which replaced it"
+_OF_REASONING = frozenset({"reasoning_content", "reasoning", "reasoning_details", "extra_content"})
 _CHOICES = {"auto": "auto", "none": "none", "required": "required", "any": "required"}
 
 
@@ -93,7 +94,8 @@ class ChatDecoder(Decoder):
             raise unsupported(node.path("function_call"), _USE_TOOLS)
         node.discard("prefix", False)
         node.data.pop("parsed", None)  # The openai SDK's own copy of the text.
-        yield from self._reasoning(node)
+        if not _OF_REASONING.isdisjoint(node.data):
+            yield from self._reasoning(node)
         parts = self.content(node, "content", self._said)
         if parts and isinstance(last := parts[-1], Text) and "annotations" in node.data:
             parts[-1] = replace(last, citations=self.citations(node, "annotations"))

@@ -17,7 +17,7 @@ from svir.core.wire.reader import Data, Reader, as_arguments, not_this_api
 from svir.core.wire.surrogates import repair_surrogates
 from svir.core.wire.usage import count, without
 
-_FINISHES = {
+FINISHES = {
     "end_turn": FinishReason.STOP,
     "stop_sequence": FinishReason.STOP,
     "tool_use": FinishReason.TOOL_CALLS,
@@ -235,7 +235,7 @@ class MessagesReader(Reader):
             return None
         for index in list(self._open):
             self._stop(index)
-        finish = _FINISHES.get(self._stop_reason or "", FinishReason.OTHER)
+        finish = FINISHES.get(self._stop_reason or "", FinishReason.OTHER)
         return self.builder.finish(
             finish, self._stop_reason, paused=self._stop_reason == "pause_turn"
         )

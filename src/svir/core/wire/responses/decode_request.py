@@ -10,6 +10,7 @@ from svir.core.wire import custom_tools
 from svir.core.wire.decoding import (
     NO_STATE,
     Decoder,
+    Screen,
     chosen,
     is_image_url,
     is_inline_pdf,
@@ -20,6 +21,7 @@ from svir.core.wire.layout import pack
 from svir.core.wire.node import Node
 from svir.core.wire.responses.encode_request import ENCRYPTED_REASONING
 
+_OF_REASONING = ("id", "summary", "content", "encrypted_content", "format")
 _CALLS = ("function_call", "custom_tool_call")
 _RESULTS = ("function_call_output", "custom_tool_call_output")
 
@@ -27,8 +29,8 @@ _RESULTS = ("function_call_output", "custom_tool_call_output")
 class ResponsesDecoder(Decoder):
     api = "responses"
 
-    def __init__(self, body: Node) -> None:
-        super().__init__(body)
+    def __init__(self, body: Node, screen: Screen) -> None:
+        super().__init__(body, screen)
         self._turn: list[Part] = []  # The model's items since the last of anyone else's.
         self._reasoned = False
         self._names: set[str] = set()
@@ -78,6 +80,11 @@ class ResponsesDecoder(Decoder):
                 self.content(node, "output", self._input),
             )
             self.add("tool", [self.result(node, call_id, parts)])
+        elif kind == "additional_tools" and self.screen.for_any_upstream:
+            self._end_turn()
+            tools += self._read_tools(node, added=len(self.messages))
+            members = {"type": kind, "role": "developer"}
+            self.add("system", [], self.opaque(None, members=members, added=len(self.messages)))
         elif role in ("system", "developer", "user"):
             self._end_turn()
             self.add("user" if role == "user" else "system", [self.native(node)])
@@ -105,7 +112,11 @@ class ResponsesDecoder(Decoder):
             raise node.invalid("content", "is required")
         if role == "assistant":
             parts, phase = self.content(node, "content", self._output), node.take("phase", str)
-            own = {"id": id, "phase": phase, "item_members": node.rest() or None}
+            own = {
+                "id": id,
+                "phase": phase,
+                "item_members": self.screen.members(node.rest()) or None,
+            }
             self._turn += [
                 replace(part, opaque=self.opaque(None, **data_of(part), **own))
                 if isinstance(part, Text) and any(own.values())
@@ -150,7 +161,9 @@ class ResponsesDecoder(Decoder):
         return Text(text, citations=citations, opaque=self.opaque(node))
 
     def _reasoning(self, node: Node) -> Reasoning:
-        item = {"type": "reasoning", **node.rest()}
+        item = node.rest()
+        known = {name: item.pop(name) for name in _OF_REASONING if name in item}
+        item = {"type": "reasoning", **known, **self.screen.members(item)}
         summary, content = (
             [(each.take("text", str, True), {"entry": each.rest()}) for each in _copies(node, name)]
             for name in ("summary", "content")
@@ -200,7 +213,10 @@ class ResponsesDecoder(Decoder):
             return Tool(**fields, opaque=self.opaque(None, custom=node.data, **own))
         if node.type != "function":
             tool = self.native_tool(node)
-            return replace(tool, opaque=self.opaque(None, **data_of(tool), **own))
+            optional = (self.screen.for_any_upstream and node.type == "tool_search") or None
+            return replace(
+                tool, opaque=self.opaque(None, **data_of(tool), **own, optional=optional)
+            )
         del node.data["type"]
         fields = self.function(node, "parameters")
         unsaid = "strict" not in fields or None

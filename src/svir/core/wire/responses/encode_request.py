@@ -19,6 +19,7 @@ from svir.core.model.parts import (
     ToolResult,
     data_of,
 )
+from svir.core.model.request import Request
 from svir.core.model.schema import Schema
 from svir.core.model.tool import Tool
 from svir.core.model.values import Json
@@ -230,6 +231,48 @@ class ResponsesEncoder(Encoder):
         if kind in ("function", "custom"):
             return {"type": kind, "name": choice.name}
         return only_set(type=kind, server_label=definition.get("server_label"))
+
+
+def echo(request: Request) -> Json:
+    """The settings that a response repeats, with every member that its schema requires."""
+    riding = mapping(data_of(request).get(MEMBERS))
+    choice, wanted = request.tool_choice, request.response_format
+    tools = [
+        data_of(tool).get("native")
+        or data_of(tool).get("custom")
+        or {"type": "function", "name": tool.name, "description": tool.description}
+        | {"parameters": tool.schema, "strict": tool.strict}
+        for tool in request.tools
+    ]
+    text: Json = {"format": _format(wanted) if wanted else {"type": "text"}}
+    if isinstance(wanted, Schema):
+        text["format"]["description"] = None
+    usual: Json = {
+        **dict.fromkeys(("presence_penalty", "frequency_penalty", "top_logprobs"), 0),
+        **dict.fromkeys(("max_tool_calls", "safety_identifier", "prompt_cache_key")),
+        "parallel_tool_calls": True,
+        "truncation": "disabled",
+        "metadata": {},
+        "service_tier": "default",
+    }
+    return {name: riding.get(name, value) for name, value in usual.items()} | {
+        "instructions": request.system,
+        "tools": tools,
+        "tool_choice": {"type": "function", "name": choice.name}
+        if isinstance(choice, Tool)
+        else choice or "auto",
+        "text": text,
+        "reasoning": {
+            "effort": request.effort,
+            "summary": mapping(riding.get("reasoning")).get("summary"),
+        },
+        "temperature": 1.0 if request.temperature is None else request.temperature,
+        "top_p": 1.0 if request.top_p is None else request.top_p,
+        "max_output_tokens": request.max_tokens,
+        "previous_response_id": None,
+        "store": False,
+        "background": False,
+    }
 
 
 def _is_item(part: Part) -> bool:

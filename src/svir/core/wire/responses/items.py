@@ -4,12 +4,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from svir.core.errors import UnsupportedError
+from svir.core.model.events import REFUSAL
 from svir.core.model.parts import ReasoningSource
 from svir.core.model.values import Json
 from svir.core.wire import custom_tools
 from svir.core.wire.builder import CallDraft, CompletionBuilder, Draft
 from svir.core.wire.encoding import only_set
 from svir.core.wire.reader import as_arguments
+from svir.core.wire.surrogates import repair_surrogates
 
 MESSAGE, REASONING, CALL = "message", "reasoning", "function_call"
 
@@ -59,9 +61,11 @@ class Items:
         kind = _kind_of(body)
         if body.get("type") in _CALLS_FOR_THE_CLIENT and not body.get("call_id"):
             raise UnsupportedError(f"The model made a {body['type']} with no id to answer it by.")
-        self._name_call(self._open(kind, index, body.get("id"), body.get("call_id")), body)
+        item = self._open(kind, index, body.get("id"), body.get("call_id"))
+        item.draft.item = repair_surrogates(_string(body, "id") or "")
+        self._name_call(item, body)
         if kind not in (MESSAGE, CALL):
-            self._builder.progress(kind.removesuffix("_call"))
+            self._builder.progress(kind.removesuffix("_call"), item.draft.item)
 
     def reach_part(self, item: Item, index: object) -> None:
         if type(index) is int and index not in item.parts:
@@ -79,7 +83,8 @@ class Items:
             own = item.draft if item.draft.source is source else None
             self._builder.reasoning(piece, source, own)
         else:
-            self.refused |= kind == "refusal"
+            if kind == "refusal":
+                self.refused, item.draft.item = True, REFUSAL
             self._builder.text(piece)
 
     def arguments(self, item: Item, piece: str) -> None:
@@ -99,7 +104,8 @@ class Items:
         if kind not in (MESSAGE, REASONING, CALL):
             if item.is_done:  # Only its `done` event came, so another item of its kind was found.
                 item = self._open(kind, index, body.get("id"))
-            self._builder.native(item.draft, body)
+            if body.get("status") != "incomplete":
+                self._builder.native(item.draft, body)
         elif kind == CALL:
             self._name_call(item, body)
             self.whole_arguments(item, _arguments_in(body))

@@ -1,0 +1,150 @@
+"""Signed data of one API, carried inside the opaque field of another.
+
+The caller can forge what comes back. So an envelope has room only for signatures and ids: a text
+within signed data travels as its length, and is taken again from the turn's visible reasoning.
+"""
+
+import binascii
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+from collections.abc import Iterator
+from dataclasses import replace
+from io import StringIO
+from typing import Any, Literal
+
+import msgspec
+
+from svir.core.model.message import Message
+from svir.core.model.parts import Opaque, Part, Reasoning, ReasoningSource, Text, ToolCall, data_of
+from svir.core.model.request import Request
+
+PREFIX = "svir1."
+TEXT = ""  # What an envelope is `of` when that is the text before it, rather than a call.
+
+_TEXTS = ("text", "summary")
+
+
+class _Entry(msgspec.Struct, omit_defaults=True):
+    type: str | None = None
+    id: str | None = None
+    format: str | None = None
+    index: int | None = None
+    signature: str | None = None
+    data: str | None = None
+    text: int | None = None
+    summary: int | None = None
+
+
+class _Item(msgspec.Struct, omit_defaults=True):
+    encrypted_content: str
+    summary: list[_Entry]
+    content: list[_Entry] | None = None
+    id: str | None = None
+
+
+class _Signed(msgspec.Struct, omit_defaults=True):
+    signature: str | None = None
+    redacted: str | None = None
+    thought_signature: str | None = None
+    field: Literal["content"] | None = None
+    extra_content: dict[Literal["google"], dict[Literal["thought_signature"], str]] | None = None
+    item: _Item | None = None
+    reasoning_details: list[_Entry] | None = None
+
+
+class _Envelope(msgspec.Struct, array_like=True):
+    source: ReasoningSource
+    of: str | None
+    api: str
+    provider: str
+    signed: _Signed
+
+
+def seal(opaque: Opaque | None, source: ReasoningSource, of: str | None = None) -> str:
+    """`of` is a call's id or `TEXT`, for data that belongs to no reasoning."""
+    data = _with_lengths(opaque.data) if opaque else {}
+    if data.get("field") != "content":
+        data.pop("field", None)
+    try:
+        signed = msgspec.convert(data, _Signed)
+    except msgspec.ValidationError:
+        signed = _Signed()
+    origin = (opaque.api, opaque.provider) if opaque else ("", "")
+    return (
+        PREFIX
+        + urlsafe_b64encode(msgspec.json.encode(_Envelope(source, of, *origin, signed))).decode()
+    )
+
+
+def unsealed(request: Request) -> Request:
+    if not any(type(part) is Reasoning for each in request.messages for part in each.parts):
+        return request
+    messages = [_unsealed(each) if each.role == "assistant" else each for each in request.messages]
+    parts = (part for message in messages for part in message.parts)
+    plain = any(type(part) is Reasoning and part.text and not part.opaque for part in parts)
+    return request._with_checked(
+        messages=tuple(messages), send_reasoning=request.send_reasoning or plain
+    )
+
+
+def _unsealed(message: Message) -> Message:
+    parts: list[Part] = []
+    of_calls: dict[str, Opaque | None] = {}
+    unclaimed = StringIO("".join(p.text for p in message.parts if isinstance(p, Reasoning)))
+    for part in message.parts:
+        if not isinstance(part, Reasoning) or not (found := list(_envelopes_in(part))):
+            parts.append(part)
+            continue
+        for text, token in found:
+            if (envelope := _open(token)) is None:
+                continue
+            data = _with_texts(
+                msgspec.to_builtins(envelope.signed), StringIO(text) if text else unclaimed
+            )
+            opaque = (
+                Opaque(api=envelope.api, provider=envelope.provider, data=data) if data else None
+            )
+            if envelope.of is None:
+                parts.append(Reasoning(text, source=envelope.source, opaque=opaque))
+            else:
+                of_calls[envelope.of] = opaque
+    last_text = next((part for part in reversed(parts) if isinstance(part, Text)), None)
+    for index, part in enumerate(parts):
+        key = part.id if isinstance(part, ToolCall) else TEXT if part is last_text else None
+        if key in of_calls and isinstance(part, Text | ToolCall):
+            parts[index] = replace(part, opaque=of_calls[key])
+    return replace(message, parts=parts)
+
+
+def _envelopes_in(part: Reasoning) -> Iterator[tuple[str, str]]:
+    """Each with the visible text that it signs."""
+    data = data_of(part)
+    own = data.get("signature"), data.get("redacted"), data.get("item", {}).get("encrypted_content")
+    found = [(part.text, token) for token in own]
+    for detail in data.get("reasoning_details", ()):
+        found.append((detail.get("text") or "", detail.get("signature") or detail.get("data")))
+    for text, token in found:
+        if isinstance(text, str) and isinstance(token, str) and token.startswith(PREFIX):
+            yield text, token
+
+
+def _open(token: str) -> _Envelope | None:
+    try:
+        return msgspec.json.decode(urlsafe_b64decode(token.removeprefix(PREFIX)), type=_Envelope)
+    except (ValueError, binascii.Error, msgspec.MsgspecError, RecursionError):
+        return None
+
+
+def _with_lengths(value: Any, key: str = "") -> Any:
+    if isinstance(value, dict):
+        return {name: _with_lengths(item, name) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_with_lengths(item) for item in value]
+    return len(value) if key in _TEXTS and isinstance(value, str) else value
+
+
+def _with_texts(value: Any, source: StringIO, key: str = "") -> Any:
+    if isinstance(value, dict):
+        return {name: _with_texts(item, source, name) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_with_texts(item, source) for item in value]
+    return source.read(min(max(value, 0), 2**31)) if key in _TEXTS and type(value) is int else value

@@ -1,0 +1,78 @@
+"""Who is calling."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+from hashlib import sha256
+from typing import Any
+
+from svir.core.errors import ConfigError
+from svir.core.model.headers import KEY_HEADERS, Headers, Secret, trim
+from svir.core.runtime.forks import PerProcess
+from svir.core.runtime.threads import Threads
+from svir.core.tracebacks import handles_credentials
+from svir.server.failures import refusal
+
+Context = Mapping[str, Any]
+Check = Callable[[str, Mapping[str, str]], Context | Awaitable[Context | None] | None]
+Authenticate = Mapping[str, Context] | Check | None
+
+_SECRET_HEADERS = KEY_HEADERS | {"cookie", "proxy-authorization"}
+
+
+class Keys:
+    def __init__(self, authenticate: Authenticate) -> None:
+        self._check = authenticate if callable(authenticate) else None
+        self._threads = PerProcess(Threads)
+        # By digest, so that a look-up's time says nothing of a key, and none is kept.
+        self._contexts: dict[bytes, Context] | None = None
+        if isinstance(authenticate, Mapping):
+            self._contexts = dict(map(_entry, authenticate.items()))
+        elif authenticate is not None and self._check is None:
+            raise ConfigError("authenticate is a mapping from key to context, a function, or None.")
+
+    @handles_credentials
+    async def context_of(self, headers: Mapping[bytes, bytes]) -> Context:
+        keys = _keys_in(headers)
+        if self._check is not None:
+            context = await self._ask(self._check, Secret(next(iter(keys), "")), headers)
+        elif self._contexts is not None:
+            found = (self._contexts.get(_digest(key)) for key in keys)
+            context = next((each for each in found if each is not None), None)
+        else:
+            context = {}
+        if context is None or context is False:
+            said = "The key is not valid." if keys else "No key was sent."
+            raise refusal(401, said, "invalid_api_key")
+        if not isinstance(context, Mapping):
+            raise ConfigError(
+                f"authenticate returns a mapping or None, not {type(context).__name__}."
+            )
+        return context
+
+    async def _ask(self, check: Check, key: str, raw: Mapping[bytes, bytes]) -> object:
+        texts = ((name.decode("latin-1"), value.decode("latin-1")) for name, value in raw.items())
+        headers = Headers({name: Secret(v) if name in _SECRET_HEADERS else v for name, v in texts})
+        ask = partial(check, key, headers)
+        result = ask() if inspect.iscoroutinefunction(check) else await self._threads.get().run(ask)
+        return await result if inspect.isawaitable(result) else result
+
+
+def _keys_in(headers: Mapping[bytes, bytes]) -> list[str]:
+    scheme, _, token = headers.get(b"authorization", b"").strip().partition(b" ")
+    bearer = token if scheme.lower() == b"bearer" else b""
+    sent = bearer, headers.get(b"x-api-key", b""), headers.get(b"api-key", b"")
+    return [key for each in sent if each and (key := trim(each.decode(errors="replace")))]
+
+
+def _entry(item: tuple[object, object]) -> tuple[bytes, Context]:
+    key, context = item
+    if not isinstance(key, str) or not trim(key) or not isinstance(context, Mapping):
+        raise ConfigError(
+            'authenticate maps each key to a context, as in {"key": {"team": "maps"}}.'
+        )
+    return _digest(trim(key)), context
+
+
+def _digest(key: str) -> bytes:
+    return sha256(key.encode(errors="replace")).digest()

@@ -1,0 +1,137 @@
+"""What a caller's body may pass on. Teams share the company's key, so only the harmless does."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from svir.core.errors import ConfigError, Error
+from svir.core.model.values import Json, tuple_of
+from svir.core.wire.decoding import Screen, unsupported
+from svir.core.wire.node import Node
+
+_SAMPLING = """
+    top_k top_a min_p typical_p frequency_penalty presence_penalty repetition_penalty
+    repeat_penalty logit_bias logprobs top_logprobs verbosity text output_config response_format
+    truncation include prefix
+"""
+_CACHING = """
+    cache_control prompt_cache_key prompt_cache_retention prompt_cache_options
+    prompt_cache_breakpoint
+"""
+_THINKING = "thinking reasoning reasoning_content reasoning_format include_reasoning clear_thinking"
+_METADATA = "metadata user safety_identifier name role status detail citations context annotations"
+_TOOLS = """
+    tool_choice parallel_tool_calls max_tool_calls defer_loading eager_input_streaming
+    input_examples toolset_name web_search_options
+"""
+_MEMBERS = frozenset(f"{_SAMPLING} {_CACHING} {_THINKING} {_METADATA} {_TOOLS}".split())
+
+# Plain web search, and the tools that the caller runs itself.
+_NATIVE_TOOLS = frozenset({
+    "web_search", "web_search_preview", "function", "custom", "namespace", "bash", "text_editor",
+    "memory", "computer", "computer_use_preview", "local_shell", "apply_patch", "tool_search",
+    "tool_search_tool_regex", "tool_search_tool_bm25",
+})  # fmt: skip
+_OF_A_TOOL = re.compile(
+    r"(.+?)_(call|call_output|output|tool_result|tool_use|list_tools|approval_\w+)"
+)
+_ABOUT_TOOLS = ("tool_reference", "tool_addition", "tool_removal", "additional_tools")
+_LINKS = {
+    "document": ("source", "url"),
+    "image": ("source", "url"),
+    "image_url": ("image_url", "url"),
+    "file": ("file", "file_data"),
+    "input_file": ("file_url",),
+    "input_image": ("image_url",),
+    "document_url": ("document_url",),
+}
+_STORED = re.compile(r"file_ids?|vector_store_ids?")
+_DATE = re.compile(r"_\d{4}_?\d\d_?\d\d$")
+
+
+class Policy:
+    def __init__(self, allow: Iterable[str]) -> None:
+        if isinstance(allow, str):
+            raise ConfigError('allow is a list of names, as in allow=["service_tier"].')
+        self.allowed = frozenset(each.strip() for each in tuple_of(str, allow, "allow"))
+        self.members = _MEMBERS | self.allowed
+        self.tools = _NATIVE_TOOLS | {_DATE.sub("", each) for each in self.allowed}
+
+
+class Screening(Screen):
+    """One body under a policy."""
+
+    for_any_upstream = True
+
+    def __init__(self, policy: Policy) -> None:
+        self.dropped: list[str] = []
+        self._policy = policy
+
+    def members(self, members: Json) -> Json:
+        allowed = self._policy.members
+        if members.keys() <= allowed:
+            return members
+        if members.get("mcp_servers") and "mcp_servers" not in allowed:
+            raise _refused("mcp_servers", "mcp_servers")
+        kept = {name: value for name, value in members.items() if name in allowed}
+        if isinstance(image := members.get("image_url"), dict) and image.keys() == {"detail"}:
+            kept["image_url"] = image
+        self.dropped += [name for name in members if name not in kept and name != "id"]
+        return kept
+
+    def tool(self, node: Node) -> None:
+        kind = node.type or ""
+        is_local_shell = kind == "shell" and node.peek("environment", "type") in (None, "local")
+        if _DATE.sub("", kind) not in self._policy.tools and not is_local_shell:
+            raise _refused(node.path(), kind)
+        self._inner_tools(node)
+
+    def part(self, node: Node) -> None:
+        kind, allowed = node.type or "", self._policy.allowed
+        link = node.peek(*_LINKS[kind]) if kind in _LINKS else None
+        for name, value in _members_within(node.data):
+            is_link = name.endswith("url") and not _OF_A_TOOL.fullmatch(kind)
+            if isinstance(value, str) and (is_link or value is link) and not _is_a_web_url(value):
+                raise unsupported(node.path(), "an attachment's URL must be http, https or data")
+            if value and _STORED.fullmatch(name):
+                if allowed.isdisjoint((name, kind)) and not self._is_of_an_allowed_tool(
+                    node, allowed
+                ):
+                    raise _refused(node.path(), name)
+                return
+        by_link = isinstance(link, str) and link[:4].lower() == "http"
+        known = by_link or kind in allowed or kind in _ABOUT_TOOLS
+        if not (known or self._is_of_an_allowed_tool(node, self._policy.tools | {"shell"})):
+            raise _refused(node.path(), kind)
+        self._inner_tools(node)
+
+    def _is_of_an_allowed_tool(self, node: Node, names: Iterable[str]) -> bool:
+        """A use or a result of one, which comes back in the history."""
+        found = _OF_A_TOOL.fullmatch(node.type or "")
+        used = str(node.peek("name")) if node.type == "server_tool_use" else found and found[1]
+        tools = {_DATE.sub("", name).removesuffix("_servers") for name in names}
+        return bool(used) and (used in tools or any(f"_{used}".endswith(f"_{t}") for t in tools))
+
+    def _inner_tools(self, node: Node) -> None:
+        tools = node.peek("tools")
+        if isinstance(tools, list) and node.type != "mcp_list_tools":
+            for index, tool in enumerate(tools):
+                self.tool(Node(tool, node, "tools", index))
+
+
+def _members_within(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
+    yield name, value
+    if isinstance(value, dict) and name not in ("parameters", "input", "arguments"):
+        for key, item in value.items():
+            yield from _members_within(item, key)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _members_within(item, name)
+
+
+def _is_a_web_url(text: str) -> bool:
+    return text[:6].lower().startswith(("http:", "https:", "data:"))
+
+
+def _refused(path: str, name: str) -> Error:
+    return unsupported(path, f"this gateway does not allow {name[:60]!r}")

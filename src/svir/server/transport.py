@@ -1,0 +1,90 @@
+"""An httpx2 transport that streams from an ASGI app. httpx2's own waits for the whole body."""
+
+import asyncio
+import re
+import weakref
+from collections.abc import AsyncIterator, Awaitable, Callable
+
+import httpx2
+
+from svir.server.asgi import Event, Receive, Send
+
+App = Callable[[Event, Receive, Send], Awaitable[None]]
+
+_ROUTE = re.compile(r"/(chat/completions|responses|messages(/count_tokens)?|embeddings|models)/?$")
+
+
+class AppTransport(httpx2.AsyncBaseTransport):
+    def __init__(self, app: App) -> None:
+        self._app = app
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        route = _ROUTE.search(request.url.path)
+        scope = {
+            "type": "http",
+            "method": request.method,
+            "path": route[0] if route else request.url.path,
+            "headers": [(name.lower(), value) for name, value in request.headers.raw],
+        }
+        incoming: asyncio.Queue[Event] = asyncio.Queue()
+        incoming.put_nowait({"type": "http.request", "body": await request.aread()})
+        outgoing: asyncio.Queue[Event] = asyncio.Queue(1)
+        self._tasks.add(task := asyncio.create_task(self._run(scope, incoming, outgoing)))
+        task.add_done_callback(self._tasks.discard)
+        body = _Body(task, outgoing, request.extensions.get("timeout", {}).get("read"))
+        head = await body.next_event()
+        return httpx2.Response(head["status"], headers=head["headers"], stream=body)
+
+    async def _run(
+        self, scope: Event, incoming: asyncio.Queue[Event], outgoing: asyncio.Queue[Event]
+    ) -> None:
+        try:
+            await self._app(scope, incoming.get, outgoing.put)
+        except BaseException:
+            if outgoing.full():
+                outgoing.get_nowait()
+            outgoing.put_nowait({"type": "broken"})
+            raise
+
+    async def aclose(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+
+class _Body(httpx2.AsyncByteStream):
+    def __init__(
+        self, task: asyncio.Task[None], events: asyncio.Queue[Event], seconds: float | None
+    ) -> None:
+        self._task, self._events, self._seconds = task, events, seconds
+        weakref.finalize(self, _cancel_soon, task)  # An SDK's caller may drop a stream unclosed.
+
+    async def next_event(self) -> Event:
+        try:
+            async with asyncio.timeout(self._seconds):
+                event = await self._events.get()
+        except TimeoutError:
+            await self.aclose()
+            raise httpx2.ReadTimeout("The stack sent nothing in time.") from None
+        except BaseException:
+            self._task.cancel()
+            raise
+        if event["type"] == "broken":
+            raise httpx2.ReadError("The call was ended.")
+        return event
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        while (event := await self.next_event()).get("more_body"):
+            yield event["body"]
+        yield event["body"]
+
+    async def aclose(self) -> None:
+        if not self._task.done():
+            self._task.cancel()
+            await asyncio.wait([self._task])
+
+
+def _cancel_soon(task: asyncio.Task[None]) -> None:
+    if not task.done() and not task.get_loop().is_closed():
+        task.get_loop().call_soon_threadsafe(task.cancel)

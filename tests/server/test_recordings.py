@@ -1,0 +1,63 @@
+"""Every recorded reply, through the gateway to each official SDK, streamed and whole."""
+
+import json
+
+import httpx
+import pytest
+
+from svir.server import http_client
+from tests.support import CLIENTS, Pieces, mock_http, recorded
+from tests.support.gateway import READERS, SDK_ERRORS, ask, sdk_for
+
+CASES = recorded("replies")
+# The SDK warns of a server tool's block that its types do not know.
+pytestmark = pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")
+FINISHES = {
+    "end_turn": "stop",
+    "stop_sequence": "stop",
+    "tool_use": "tool_calls",
+    "max_tokens": "length",
+    "max_output_tokens": "length",
+    "model_context_window_exceeded": "length",
+    **dict.fromkeys(("refusal", "content_filter"), "refused or filtered"),
+    **{same: same for same in ("stop", "tool_calls", "length")},
+}
+
+
+@pytest.mark.parametrize("case", CASES, ids=[case["name"] for case in CASES])
+async def test_a_recorded_reply_reads_as_stated_in_every_sdk(case):
+    def upstream(request):
+        pieces = Pieces([case["body"].encode()], case.get("cut", False))
+        return httpx.Response(case.get("status", 200), headers=case.get("headers"), stream=pieces)
+
+    async with (
+        mock_http(upstream) as http,
+        CLIENTS[case["api"]]("https://mock.invalid", http=http) as stack,
+        http_client(stack) as into_the_stack,
+    ):
+        for api, reader in READERS.items():
+            for stream in (True, False):
+                call = ask(sdk_for(api, http_client=into_the_stack), api, stream)
+                if "error" in case["expect"]:
+                    with pytest.raises(SDK_ERRORS):
+                        await call
+                else:
+                    compare(reader(await call), case["expect"], api, stream)
+
+
+def compare(reading, expected, api, stream):
+    expected = {"calls": []} | expected | {"finish": FINISHES.get(expected["finish"], "other")}
+    reading["finish"] = FINISHES.get(reading["finish"], "other")
+    if (
+        stream and reading["finish"] != "tool_calls"
+    ):  # As from any server, a cut call's start shows.
+        reading["calls"] = []
+    reading["calls"] = [
+        {"id": id, "name": name, "arguments": json.loads(arguments)}
+        for id, name, arguments in reading["calls"]
+    ]
+    if api == "messages":  # There a call's input must be an object.
+        expected["calls"] = [c | {"arguments": c["arguments"] or {}} for c in expected["calls"]]
+    if api == "messages" and expected.get("usage", True) is None:  # Its schema demands numbers.
+        expected["usage"] = {"input": 0, "output": 0}
+    assert {name: reading[name] for name in expected} == expected, (api, stream)
