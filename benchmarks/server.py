@@ -1,9 +1,12 @@
 """A Chat Completions server that does as little as it can. The model's name is "TOKENS:GAP_MS"."""
 
 import asyncio
+import base64
+import functools
 import json
 import resource
 import ssl
+import struct
 import sys
 
 PIECE = " tide"
@@ -46,8 +49,20 @@ def whole(tokens: int) -> bytes:
     usage = {"prompt_tokens": 9, "completion_tokens": tokens, "total_tokens": tokens + 9}
     choices = [{"index": 0, "message": message, "finish_reason": "stop"}]
     body = {"id": "a", "object": "chat.completion", "created": 1, "model": "m", "usage": usage}
+    return as_json(body | {"choices": choices})
+
+
+@functools.cache
+def vectors(count: int) -> bytes:
+    vector = base64.b64encode(struct.pack("<1536f", *(n / 1536 for n in range(1536)))).decode()
+    data = [{"object": "embedding", "index": n, "embedding": vector} for n in range(count)]
+    usage = {"prompt_tokens": count, "total_tokens": count}
+    return as_json({"object": "list", "data": data, "model": "m", "usage": usage})
+
+
+def as_json(body: dict) -> bytes:
     head = HEAD.replace(b"text/event-stream", b"application/json")
-    return head + http_chunk(json.dumps(body | {"choices": choices}).encode()) + http_chunk(b"")
+    return head + http_chunk(json.dumps(body).encode()) + http_chunk(b"")
 
 
 async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -56,6 +71,9 @@ async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> N
             head = (await reader.readuntil(b"\r\n\r\n")).lower()
             body = await reader.readexactly(int(head.split(b"content-length:")[1].split()[0]))
             request = json.loads(body)
+            if b"/embeddings" in head:
+                writer.write(vectors(len(request["input"])))
+                continue
             tokens, gap = map(int, request["model"].split(":"))
             if not request.get("stream"):
                 writer.write(whole(tokens))

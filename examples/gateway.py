@@ -27,17 +27,22 @@ urls, key = os.environ["SVIR_URL"].split(","), os.getenv("SVIR_API_KEY")
 replicas = [Client.openai(url, api_key=key, **per_server()) for url in urls]
 pool = Client(layers.Balance(replicas), [layers.Retry()])
 routes = {"smart": pool.with_settings(model=os.environ["SVIR_MODEL"])}
+routes["embed"] = pool.with_settings(model=os.getenv("SVIR_EMBEDDING_MODEL", "all-minilm"))
 if os.getenv("ANTHROPIC_API_KEY"):
     routes["claude-*"] = claude = Client.anthropic(**per_server()).with_layers(layers.Retry())
     fallback = layers.Fallback(claude, model="claude-sonnet-4-6")
     routes["smart"] = routes["smart"].with_layers(fallback)
 
+own_gpus, claudes = layers.Price(0.5, 1.5), layers.Price(3, 15, cache_read=0.3, cache_write=3.75)
+prices = layers.Prices({"smart": own_gpus, "embed": own_gpus, "claude-sonnet-4-6": claudes})
+spending = layers.SqliteStore(os.getenv("SPENDING_FILE", "spending.db"))
 policy = [
-    layers.Tracing(),
-    layers.Logging(),
+    layers.Tracing(labels=lambda request: request.context, prices=prices),
+    layers.Logging(labels=lambda request: request.context, prices=prices),
     layers.Timeout(total=1800),
     layers.RateLimit(requests=600, tokens=2_000_000, key=team, max_wait=5),
     layers.ConcurrencyLimit(50, queue=100, key=team),
+    layers.SpendLimit(500, per="month", key=team, prices=prices, store=spending),
 ]
 teams = {key: {"team": name} for key, name in json.loads(os.environ["TEAM_KEYS"]).items()}
 app = Gateway(Client(layers.Router(routes), policy), authenticate=teams)

@@ -9,6 +9,7 @@ import json
 import os
 import secrets
 import socket
+import tempfile
 from contextlib import suppress
 
 import uvicorn
@@ -22,10 +23,12 @@ DONE = Completion(parts=["".join(WORDS)], finish="stop", usage=Usage(input=12, o
 
 async def main(url: str | None, model: str, port: int) -> None:
     key = secrets.token_urlsafe(12)
+    scratch = tempfile.TemporaryDirectory()
+    os.environ.setdefault("SPENDING_FILE", f"{scratch.name}/spending.db")
     async with FakeServer(lambda request: [*WORDS, DONE]) as scripted:
         os.environ.update(SVIR_URL=url or scripted.url, SVIR_MODEL=model)
         os.environ["TEAM_KEYS"] = json.dumps({key: "maps"})
-        with socket.create_server(("127.0.0.1", port)) as listener:
+        with scratch, socket.create_server(("127.0.0.1", port)) as listener:
             address = f"http://127.0.0.1:{listener.getsockname()[1]}/v1/chat/completions"
             turns = [{"role": "user", "content": "Why two tides a day?"}]
             body = json.dumps({"model": "smart", "stream": True, "messages": turns})

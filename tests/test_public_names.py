@@ -16,19 +16,19 @@ from tests.support import ROOT
 SOURCE = ROOT / "src/svir"
 PUBLIC = {
     svir: """
-        AttachmentError AuthenticationError BadRequestError BlockingClient BlockingStream Citation
-        Client ClosedError Completed Completion ConfigError ContentFilterError ContextOverflowError
-        Document Error ErrorKind Event EventStream FinishReason Image InvalidDataError Layer Limits
-        Message Model Native Opaque Outcome Part Progress ProtocolError QuotaExhaustedError
-        RateLimitedError Reasoning ReasoningSource RejectedError Request Response ResponseLimitError
-        Route Schema ServerError Service Signature Text TextFile TimedOutError Timing Tool
-        ToolCall ToolCallDelta ToolError ToolResult Tools TransportError TruncatedStreamError
-        UnsupportedError Usage current_route layer
+        AttachmentError AuthenticationError BadRequestError BlockingClient BlockingStream Charge
+        Citation Client ClosedError Completed Completion ConfigError ContentFilterError
+        ContextOverflowError Document Embeddings Error ErrorKind Event EventStream FinishReason
+        Image InvalidDataError Layer Limits Message Model Native Opaque Outcome Part Progress
+        ProtocolError QuotaExhaustedError RateLimitedError Reasoning ReasoningSource RejectedError
+        Request Response ResponseLimitError Route Schema ServerError Service Signature Text TextFile
+        TimedOutError Timing Tool ToolCall ToolCallDelta ToolError ToolResult Tools TransportError
+        TruncatedStreamError UnsupportedError Usage current_route layer
     """,
     svir.layers: """
         AdaptiveLimit Attempt Auth Balance CircuitBreaker ConcurrencyLimit Fallback Hedge Logging
-        RateLimit RateStore RedisStore Reservation Retry RetryBudget Router Timeout Token Tracing
-        call_with_end note on_note server_failed standard
+        Price Prices RateLimit RateStore RedisStore Reservation Retry RetryBudget Router SpendLimit
+        SqliteStore Timeout Token Tracing call_with_end note on_note server_failed standard
     """,
     svir.server: "Gateway http_client",
     svir.testing: "FakeServer FakeService ReceivedRequest Reply check_layer",

@@ -27,6 +27,7 @@ from svir.core.errors import (
 )
 from svir.core.model.attachments import Document, Image, TextFile
 from svir.core.model.completion import Completion, FinishReason, Timing, Usage
+from svir.core.model.embeddings import Embeddings
 from svir.core.model.events import Completed, Event, Progress, Signature, ToolCallDelta
 from svir.core.model.limits import Limits
 from svir.core.model.listing import Model
@@ -45,7 +46,7 @@ from svir.core.model.parts import (
 from svir.core.model.request import Request
 from svir.core.model.schema import Schema
 from svir.core.model.tool import Tool
-from svir.core.outcome import Outcome, Response
+from svir.core.outcome import Charge, Outcome, Response
 from svir.core.route import Route
 from svir.core.service import Layer, Service, layer
 from svir.core.stream.event_stream import EventStream
@@ -57,6 +58,7 @@ __all__ = [
     "BadRequestError",
     "BlockingClient",
     "BlockingStream",
+    "Charge",
     "Citation",
     "Client",
     "ClosedError",
@@ -66,6 +68,7 @@ __all__ = [
     "ContentFilterError",
     "ContextOverflowError",
     "Document",
+    "Embeddings",
     "Error",
     "ErrorKind",
     "Event",

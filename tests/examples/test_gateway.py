@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 import httpx
 
 from svir.testing import FakeServer
-from tests.support import ROOT, start_example, unused_port
+from tests.support import ROOT, answer, start_example, unused_port
 from tests.support.gateway import READERS, ask, sdk_for
 
 
@@ -48,3 +48,17 @@ async def test_it_routes_and_fails_over():
 
 def test_the_policy_is_under_sixty_lines():
     assert len((ROOT / "examples/gateway.py").read_text("utf-8").splitlines()) < 60
+
+
+async def test_each_team_has_a_monthly_limit_that_is_kept_in_a_file(tmp_path):
+    dear = answer(input=0, output=10**9)
+    async with FakeServer(dear) as upstream:
+        for statuses in ([200, 429], [429]):
+            variables = {"SPENDING_FILE": str(tmp_path / "spending.db")}
+            async with (
+                example(upstream.url, "m", **variables) as (url, key, body),
+                httpx.AsyncClient(trust_env=False, timeout=30, headers={"api-key": key}) as http,
+            ):
+                replies = [await http.post(f"{url}/chat/completions", json=body) for _ in statuses]
+            assert [each.status_code for each in replies] == statuses
+    assert replies[0].json()["error"]["code"] == "spend_limit"

@@ -87,3 +87,10 @@ async def test_a_deadline_that_passes_in_a_queue_says_that_nothing_was_sent(cloc
     with pytest.raises(svir.TimedOutError, match="unsent") as caught:
         await client.complete(REQUEST)
     assert not caught.value.sent
+
+
+async def test_a_servers_tool_is_not_silence_even_after_its_input_has_been_shown(clock):
+    steps = [svir.Progress("web_search"), svir.Native("messages", {"type": "use"}), 60, "Noon."]
+    assert (
+        await Client(FakeService(steps), [Timeout(silence=5)]).complete(REQUEST)
+    ).text == "Noon."

@@ -1,4 +1,5 @@
 import asyncio
+import math
 import os
 import signal
 from contextlib import suppress
@@ -175,3 +176,16 @@ async def test_a_caller_that_leaves_the_gateway_stops_the_generation(url, model)
             # Ollama answers one call at a time, so this one would wait for the story.
             await asyncio.wait_for(ollama.complete(Request(model, max_tokens=1).user("Hi")), 5)
     assert outcomes[0].abandoned
+
+
+async def test_real_vectors_come_directly_and_through_the_gateway(url, engine):
+    model = os.environ["SVIR_EMBEDDING_MODEL"]
+    texts = ["When is high tide?", "The sea rises at noon.", "Bake for twenty minutes."]
+    async with Client.openai(url, engine=engine, layers=standard()) as ollama:
+        direct = await ollama.embed(model, texts)
+        async with gateway(ollama) as address, sdk_for("chat", address) as sdk:
+            relayed = await sdk.embeddings.create(model=model, input=texts)
+    question, near, far = direct.vectors
+    assert len(question) == 384 and math.dist(question, near) < math.dist(question, far)
+    assert relayed.data[2].embedding == pytest.approx(far, abs=1e-4)
+    assert relayed.usage.prompt_tokens == direct.usage.input > 0

@@ -1,7 +1,10 @@
 import asyncio
+import grp
 import json
 import math
+import os
 import pickle
+import pwd
 from contextlib import asynccontextmanager
 
 import fastapi
@@ -340,12 +343,13 @@ async def test_it_streams_through_nginx_as_the_manual_sets_it_up(tmp_path):
     manual = (ROOT / "docs/gateway.md").read_text("utf-8")
     location, port = manual.partition("```nginx")[2].partition("```")[0], unused_port()
     nginx = program("nginx", install="scripts/conda-install tools nginx valkey-server")
+    user = f"{pwd.getpwuid(os.getuid()).pw_name} {grp.getgrgid(os.getgid()).gr_name}"
     kinds = "client_body", "proxy", "fastcgi", "uwsgi", "scgi"
-    folders = "".join(f"{kind}_temp_path {tmp_path};" for kind in kinds)
+    folders = "".join(f"{kind}_temp_path {tmp_path}/{kind};" for kind in kinds)
     async with gateway(always(["a", math.inf])) as url:
         location = location.replace("http://127.0.0.1:8000", url)
         (config := tmp_path / "nginx.conf").write_text(
-            f"daemon off; master_process off; pid {tmp_path}/pid; events {{}}"
+            f"user {user}; daemon off; master_process off; pid {tmp_path}/pid; events {{}}"
             f"http {{ access_log off; {folders} server {{ listen 127.0.0.1:{port}; {location} }} }}"
         )
         with start([nginx, "-c", config, "-e", "stderr"], port) as process:

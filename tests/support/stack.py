@@ -7,6 +7,7 @@ from svir.layers import (
     Hedge,
     RateLimit,
     Retry,
+    SpendLimit,
     Timeout,
 )
 
@@ -24,6 +25,7 @@ def full_stack(
         RateLimit(
             requests=10**6, tokens=10**9, per=1, key=lambda request: request.model, store=store
         ),
+        SpendLimit(10**9),
         ConcurrencyLimit(slots),
         Fallback(spare),
         Retry(1, backoff=0.001),

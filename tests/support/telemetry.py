@@ -10,7 +10,7 @@ from svir.layers import Logging, Tracing
 class Telemetry(SpanProcessor):
     """Tracing and Logging layers, and all that they recorded."""
 
-    def __init__(self, *, content=False, legacy_metrics=False):
+    def __init__(self, *, content=False, legacy_metrics=False, **both):
         self.spans, self.open_spans = [], 0
         self._reader, capture = InMemoryMetricReader(), LogCapture()
         self.lines = capture.entries
@@ -21,9 +21,10 @@ class Telemetry(SpanProcessor):
             meter_provider=MeterProvider([self._reader], shutdown_on_exit=False),
             content=content,
             legacy_metrics=legacy_metrics,
+            **both,
         )
         logger = wrap_logger(ReturnLogger(), processors=[capture]).bind()
-        self.layers = [tracing, Logging(logger, content=content)]
+        self.layers = [tracing, Logging(logger, content=content, **both)]
 
     def on_start(self, span, parent_context=None):
         self.open_spans += 1

@@ -1,10 +1,11 @@
 """The same calls without `await`. Nothing is written twice: these wrap the async ones."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, Protocol, Self, TypeVar
 
 from svir.core.errors import ClosedError
 from svir.core.model.completion import Completion
+from svir.core.model.embeddings import Embeddings
 from svir.core.model.events import Event
 from svir.core.model.listing import Model
 from svir.core.model.request import Request
@@ -21,6 +22,14 @@ T = TypeVar("T")
 
 class _AsyncClient(Service, Protocol):
     async def complete(self, request: Request) -> Completion: ...
+    async def embed(
+        self,
+        model: str,
+        texts: Iterable[str],
+        *,
+        dimensions: int | None,
+        context: Mapping[str, Any] | None,
+    ) -> Embeddings: ...
     async def models(self, *, headers: Mapping[str, str] | None = None) -> list[Model]: ...
     def with_layers(self, *layers: Layer) -> "_AsyncClient": ...
     def with_settings(self, **fields: Any) -> "_AsyncClient": ...
@@ -50,6 +59,19 @@ class BlockingClient:
     def complete(self, request: Request) -> Completion:
         """Make the call, and return the whole answer."""
         return self._run(lambda: self._client.complete(request))
+
+    def embed(
+        self,
+        model: str,
+        texts: Iterable[str],
+        *,
+        dimensions: int | None = None,
+        context: Mapping[str, Any] | None = None,
+    ) -> Embeddings:
+        """A vector for each text."""
+        return self._run(
+            lambda: self._client.embed(model, texts, dimensions=dimensions, context=context)
+        )
 
     @handles_credentials
     def models(self, *, headers: Mapping[str, str] | None = None) -> list[Model]:

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, Self, Unpack
@@ -10,8 +11,10 @@ from svir.core.blocking import BlockingClient
 from svir.core.call.chain import ToClient, ToService, build_chain
 from svir.core.call.open_calls import OpenCalls
 from svir.core.call.pending_stream import PendingStream
+from svir.core.embed import USUAL_BATCH, embed
 from svir.core.errors import ConfigError, UnsupportedError
 from svir.core.model.completion import Completion
+from svir.core.model.embeddings import Embeddings
 from svir.core.model.limits import Limits
 from svir.core.model.listing import Model
 from svir.core.model.request import Request
@@ -160,6 +163,28 @@ class Client:
         """The whole answer. It is streamed all the same, so every deadline applies."""
         async with await self.call(request) as stream:
             return await stream.completion()
+
+    async def embed(
+        self,
+        model: str,
+        texts: Iterable[str],
+        *,
+        dimensions: int | None = None,
+        context: Mapping[str, Any] | None = None,
+    ) -> Embeddings:
+        """A vector for each text. A long list goes in batches, one after another.
+
+        Each batch passes through the layers as a `Request` whose `operation` is "embeddings".
+        """
+        return await embed(self.complete, self._batch_size, model, texts, dimensions, context)
+
+    def _batch_size(self, model: str) -> int:
+        if isinstance(self._service, Client):
+            return self._service._batch_size(model)
+        with suppress(UnsupportedError):  # A layer may yet change the model, or answer by itself.
+            if isinstance(self._service, HttpService):
+                return self._service.batch_size(model)
+        return USUAL_BATCH
 
     @handles_credentials
     async def models(self, *, headers: Mapping[str, str] | None = None) -> list[Model]:

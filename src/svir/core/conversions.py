@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from svir.core.errors import ConfigError, InvalidDataError
+from svir.core.errors import ConfigError, InvalidDataError, UnsupportedError
 from svir.core.model.limits import Limits
 from svir.core.model.request import Request
 from svir.core.model.rewriting import Rewriter
@@ -61,6 +61,8 @@ def decode_request(decoder: Decoder, **private: Any) -> Request:
 
 def to_wire(request: Request, api: str) -> Json:
     wire, _ = _codec(api)
+    if request.operation != "chat":
+        raise UnsupportedError("Only a chat request has a body on these APIs.", sent=False)
     loaded = with_attachments_loaded(request, Limits().attachment_bytes)
     outgoing = wire.encode(loaded, Target(provider=wire.maker, host=None), frozenset())
     outgoing.note_what_was_dropped()

@@ -24,6 +24,15 @@ def note(event: str, /, **fields: object) -> None:
             _listeners.reset(token)
 
 
+@contextmanager
+def unheard() -> Iterator[None]:
+    token = _listeners.set(())
+    try:
+        yield
+    finally:
+        _listeners.reset(token)
+
+
 def is_heard() -> bool:
     return bool(_listeners.get())
 

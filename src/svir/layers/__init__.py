@@ -16,14 +16,18 @@ from svir.layers.fallback import Fallback
 from svir.layers.hedge import Hedge
 from svir.layers.kit import Attempt, call_with_end, note, on_note, server_failed
 from svir.layers.rate_limit.layer import RateLimit
-from svir.layers.rate_limit.redis_store import RedisStore
 from svir.layers.rate_store import RateStore, Reservation
+from svir.layers.redis.store import RedisStore
 from svir.layers.retry_budget import RetryBudget
 from svir.layers.router import Router
 from svir.layers.timeout import Timeout
 
-# These stand on packages that take as long to import as all of svir, so each loads at first use.
+# These stand on modules that take as long to import as all of svir, so each loads at first use.
 _LAZY = {
+    "Price": "spending.price",
+    "Prices": "spending.prices",
+    "SpendLimit": "spending.limit",
+    "SqliteStore": "spending.sqlite_store",
     "Logging": "telemetry.logging",
     "Retry": "retry",
     "Tracing": "telemetry.tracing",
@@ -32,6 +36,10 @@ _LAZY = {
 
 if TYPE_CHECKING:
     from svir.layers.retry import Retry
+    from svir.layers.spending.limit import SpendLimit
+    from svir.layers.spending.price import Price
+    from svir.layers.spending.prices import Prices
+    from svir.layers.spending.sqlite_store import SqliteStore
     from svir.layers.standard_stack import standard
     from svir.layers.telemetry.logging import Logging
     from svir.layers.telemetry.tracing import Tracing
@@ -56,6 +64,8 @@ __all__ = [
     "Fallback",
     "Hedge",
     "Logging",
+    "Price",
+    "Prices",
     "RateLimit",
     "RateStore",
     "RedisStore",
@@ -63,6 +73,8 @@ __all__ = [
     "Retry",
     "RetryBudget",
     "Router",
+    "SpendLimit",
+    "SqliteStore",
     "Timeout",
     "Token",
     "Tracing",

@@ -15,7 +15,8 @@ class Fallback:
 
     Of the request's headers only the trace's go there, so one vendor never sees another's key.
     One whose API does not support the request is passed over. If all fail, the last error is
-    raised, with the one before as its `__context__`.
+    raised, with the one before as its `__context__`. Embeddings never fall back, since two models'
+    vectors don't mix.
 
     Args:
         service: Usually a client with inner layers of its own, a Timeout above all. Or a list of
@@ -49,7 +50,7 @@ class Fallback:
         try:
             return await inner.call(request)
         except Error as error:
-            if error.started or not self._when(error):
+            if error.started or request.operation == "embeddings" or not self._when(error):
                 raise
             failure = error
         for service in self._services:

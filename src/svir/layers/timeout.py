@@ -3,12 +3,15 @@
 from typing import Literal
 
 from svir import (
+    Citation,
     Event,
     EventStream,
+    Native,
     Progress,
     Request,
     Route,
     Service,
+    Signature,
     TimedOutError,
     current_route,
     layer,
@@ -73,6 +76,10 @@ class Timeout:
         return f"Timeout({', '.join(f'{name}={limit:g}' for name, limit in limits if limit)})"
 
 
+# A server's tool is still at work after the event that shows its input.
+_ANNOTATIONS = (Native, Citation, Signature)
+
+
 class _Watch:
     """One deadline for a whole stream, which its events do not touch."""
 
@@ -88,7 +95,8 @@ class _Watch:
         stream.on_end(lambda outcome: deadline.cancel())
 
     def _saw(self, event: Event) -> None:
-        self._working_unseen = type(event) is Progress
+        if type(event) not in _ANNOTATIONS:
+            self._working_unseen = type(event) is Progress
 
     def _next(self) -> tuple[float, _Deadline, float]:
         """The seconds left until the nearest deadline, its name and its length."""

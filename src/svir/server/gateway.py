@@ -3,9 +3,10 @@
 import asyncio
 import logging
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from typing import NoReturn
+from functools import partial
+from typing import NoReturn, TypeVar
 
 from svir.core.call.origin import Origin, current_origin
 from svir.core.client import Client
@@ -20,21 +21,24 @@ from svir.core.service import Service
 from svir.core.stream.event_stream import EventStream, channel_of
 from svir.core.tracebacks import handles_credentials
 from svir.core.wire.api import names_for_a_note
+from svir.core.wire.embedding import list_of_vectors
 from svir.core.wire.sealing import unsealed
 from svir.core.wire.served import ROUTES, Served, list_of_models
 from svir.core.wire.writer import Writer
 from svir.server.asgi import Bodies, CallerLeft, Event, Receive, Reply, Send, UntilCallerLeaves
+from svir.server.embeddings import read_body
 from svir.server.failures import refusal, refusal_for
 from svir.server.keys import Authenticate, Context, Keys
 from svir.server.policy import Policy, Screening
 
+T = TypeVar("T")
+
 _MIB = 1024 * 1024
 _BODIES_AT_ONCE = 8  # Of the largest size.
-_DECODED_IN_A_THREAD = _MIB
 _GRACE_SECONDS = 30
 _GATHER_SECONDS, _QUICK_WRITES, _SMALL_WRITE = 0.012, 3, 8192
-_COUNT = "/messages/count_tokens"
-_POSTED = {**ROUTES, _COUNT: ROUTES["/messages"]}
+_COUNT, _EMBED = "/messages/count_tokens", "/embeddings"
+_POSTED = {**ROUTES, _COUNT: ROUTES["/messages"], _EMBED: ROUTES["/chat/completions"]}
 _BETAS = re.compile(rb"[\w ,.-]{1,2000}")
 
 logger = logging.getLogger("svir.server")
@@ -101,7 +105,10 @@ class Gateway:
                 raise refusal(
                     status, f"This gateway does not serve {call.method} {call.path[:100]!a}."
                 )
-            request = await self._read(call, context)
+            body = await self._read(call)
+            if call.path == _EMBED:
+                return await self._embed(call, body, context)
+            request = await _sparing_the_loop(len(body), self._decode, call, body, context)
             if call.path == _COUNT:
                 return await call.reply.json(200, {"input_tokens": input_tokens(request)})
             await self._answer(call, request)
@@ -115,13 +122,26 @@ class Gateway:
             return list_of_models(await self._client.models())
         return list_of_models([])
 
-    async def _read(self, call: "_Call", context: Context) -> Request:
+    async def _read(self, call: "_Call") -> bytes:
         if call.headers.get(b"content-encoding", b"identity").lower() != b"identity":
             raise refusal(415, "The body must not be compressed.")
-        body = await self._bodies.read(call.receive, call.headers.get(b"content-length", b""))
-        if len(body) > _DECODED_IN_A_THREAD:  # So that other callers' tokens keep flowing.
-            return await asyncio.to_thread(self._decode, call, body, context)
-        return self._decode(call, body, context)
+        return await self._bodies.read(call.receive, call.headers.get(b"content-length", b""))
+
+    async def _embed(self, call: "_Call", body: bytes, context: Context) -> None:
+        node = await _sparing_the_loop(len(body), parse_body, body, self._max_body)
+        wanted = read_body(node)
+        if left_out := node.rest():
+            call.origin.note("dropped", what=names_for_a_note(left_out), by="gateway")
+        with UntilCallerLeaves(call.receive), call.as_the_origin():
+            done = await self._client.embed(
+                wanted.model, wanted.texts, dimensions=wanted.dimensions, context=context
+            )
+        write = partial(list_of_vectors, as_base64=wanted.as_base64)
+        size = 4 * sum(map(len, done.vectors))
+        reply = await _sparing_the_loop(
+            size, write, done.vectors, done.usage, done.model or wanted.model
+        )
+        await call.reply.json(200, reply)
 
     def _decode(self, call: "_Call", body: bytes, context: Context) -> Request:
         node, screening = parse_body(body, self._max_body), Screening(self._policy)
@@ -146,12 +166,8 @@ class Gateway:
         if call.streams and self._keep_alive:
             reply.keep_alive(self._keep_alive, writer.keep_alive)
         with UntilCallerLeaves(call.receive):
-            token = current_origin.set(call.origin)
-            try:
-                with _under_the_callers_span(call.headers):
-                    stream = await self._client.call(request)
-            finally:
-                current_origin.reset(token)
+            with call.as_the_origin():
+                stream = await self._client.call(request)
             async with stream:
                 done = await (_relay(stream, call, writer) if call.streams else stream.completion())
         if call.streams:
@@ -180,6 +196,15 @@ class _Call:
         self.streams = False
         self.writer: Writer | None = None
 
+    @contextmanager
+    def as_the_origin(self) -> Iterator[None]:
+        token = current_origin.set(self.origin)
+        try:
+            with _under_the_callers_span(self.headers):
+                yield
+        finally:
+            current_origin.reset(token)
+
     async def refuse(self, error: Exception) -> None:
         told = refusal_for(error)
         if told.failure.status == 500:
@@ -199,6 +224,11 @@ class _Call:
         if self.writer and self.writer.dropped:
             self.origin.note("dropped", what=names_for_a_note(self.writer.dropped), by="gateway")
             self.writer.dropped.clear()
+
+
+async def _sparing_the_loop(size: int, work: Callable[..., T], *arguments: object) -> T:
+    """Work on much data goes to a thread, so that other callers' tokens keep flowing."""
+    return await asyncio.to_thread(work, *arguments) if size > _MIB else work(*arguments)
 
 
 async def _relay(stream: EventStream, call: _Call, writer: Writer) -> Completion:

@@ -5,14 +5,17 @@ import json
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Self, cast
 
-from svir import Completed, ConfigError, Error, ErrorKind, Model, Request
+from svir import Completed, Completion, ConfigError, Error, ErrorKind, Model, Request
 from svir.core.model.stored import encode
+from svir.core.wire.embedding import list_of_vectors
 from svir.core.wire.served import ROUTES, list_of_models
 from svir.core.wire.writer import Writer
 from svir.testing.connection import Connection
 from svir.testing.script import Script, Step, steps_of
+from svir.testing.vectors import with_vectors
 
 _CUTS = (ErrorKind.TRANSPORT, ErrorKind.TRUNCATED_STREAM)
 _STATUSES = {
@@ -137,6 +140,8 @@ class FakeServer:
             connection.transport.close()
 
     def _next(self, request: ReceivedRequest) -> ServerScript:
+        if not self._replies and _embeds(request):
+            return ""
         if not self._replies:
             left = f"FakeServer has no reply left for request {len(self.requests)}."
             return Reply(json.dumps({"error": left}).encode(), status=410)
@@ -151,8 +156,15 @@ class FakeServer:
         steps: Sequence[Any] = reply._steps
         if reply._status == 200 and not any(isinstance(step, bytes) for step in steps):
             steps = steps_of(cast(Script, steps))
+            if _embeds(request):
+                texts = request.body["input"]
+                texts = [texts] if isinstance(texts, str) else texts
+                steps = with_vectors(steps, texts, request.body.get("dimensions"))
+                return await _play_whole(
+                    connection, steps, partial(_vectors, request), reply._headers
+                )
             if not request.body.get("stream"):
-                return await _play_whole(connection, steps, writer, reply._headers)
+                return await _play_whole(connection, steps, writer.whole, reply._headers)
             done = next((each.completion for each in steps if isinstance(each, Completed)), None)
             writer.id = (done and done.id) or "fake"
             writer.model = (done and done.model) or writer.model
@@ -186,6 +198,15 @@ class FakeServer:
         await asyncio.sleep(seconds)
 
 
+def _embeds(request: ReceivedRequest) -> bool:
+    return request.path.partition("?")[0].endswith("/embeddings")
+
+
+def _vectors(request: ReceivedRequest, done: Completion) -> object:
+    as_base64 = request.body.get("encoding_format") == "base64"
+    return list_of_vectors(done.vectors, done.usage, request.body["model"], as_base64=as_base64)
+
+
 def _writer_for(request: ReceivedRequest) -> Writer:
     path = request.path.partition("?")[0]
     served = ROUTES.get("/" + path.rpartition("/")[2]) or ROUTES["/chat/completions"]
@@ -193,13 +214,16 @@ def _writer_for(request: ReceivedRequest) -> Writer:
 
 
 async def _play_whole(
-    connection: Connection, steps: Sequence[object], writer: Writer, headers: Mapping[str, str]
+    connection: Connection,
+    steps: Sequence[object],
+    write: Callable[[Completion], object],
+    headers: Mapping[str, str],
 ) -> None:
     for step in steps:
         if isinstance(step, int | float):
             await asyncio.sleep(step)
         elif isinstance(step, Completed):
-            return await _send_json(connection, 200, writer.whole(step.completion), headers)
+            return await _send_json(connection, 200, write(step.completion), headers)
         elif isinstance(step, Error) and step.kind not in _CUTS:
             return await _send_json(connection, *_status_and_body(step), headers)
         elif isinstance(step, Exception):

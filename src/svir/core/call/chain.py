@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from contextvars import ContextVar
 
+from svir.core.call.meters import Ledger, Meter, current_meter, open_ledgers
 from svir.core.call.origin import current_origin
 from svir.core.call.record import Record, current_record
 from svir.core.model.request import Request
@@ -26,7 +27,8 @@ class _Link:
         if not isinstance(stream, EventStream):
             raise not_a_stream("A layer or the service", stream)
         if record := _record_for(request):
-            record.adopt(channel_of(stream))
+            record.adopt(channel := channel_of(stream))
+            channel.charges = record.ledger.charges
         return stream
 
 
@@ -37,9 +39,14 @@ class ToClient:
         self._client = client
 
     async def call(self, request: Request) -> EventStream:
-        if (record := _record_for(request)) and record is not Record.of(request):
-            record.route.sent += 1
-        return await self._client.call(request)
+        if (record := _record_for(request)) is None or record is Record.of(request):
+            return await self._client.call(request)
+        record.route.sent += 1
+        token = current_meter.set(Meter(request, None, record.model))  # See `take_over`.
+        try:
+            return await self._client.call(request)
+        finally:
+            current_meter.reset(token)
 
 
 class ToService:
@@ -53,16 +60,31 @@ class ToService:
         route = record.route
         route.sent += 1
         if record is not Record.of(request):
-            return await self._service.call(request)
+            return await self._metered(request, record)
         route.attempts += 1
         route.endpoint, route.provider = self._where
         if origin := current_origin.get():
             origin.reached(route)
         token = _unconfirmed.set([record])
         try:
-            return await self._service.call(request)
+            return await self._metered(request, record)
         finally:
             _unconfirmed.reset(token)
+
+    async def _metered(self, request: Request, record: Record) -> EventStream:
+        token = current_meter.set(meter := Meter(request, self._where[1], record.model))
+        for ledger in {*open_ledgers.get(), record.ledger}:
+            ledger.meters.append(meter)
+        try:
+            stream = await self._service.call(request)
+        except Exception as error:
+            meter.failed(error)
+            raise
+        finally:
+            current_meter.reset(token)
+        if isinstance(stream, EventStream):
+            meter.started(stream)
+        return stream
 
 
 # A service such as Balance looks like the end of the chain, until it calls another client.
@@ -75,6 +97,19 @@ def retract_attempt(record: Record) -> None:
         counted.clear()
         record.route.attempts -= 1
         record.route.sent -= 1
+
+
+def take_over(record: Record, *, is_new: bool) -> tuple[Ledger, ...]:
+    """The ledgers for a call that is entering a client.
+
+    If a service is passing it on, this client's attempts are billed in the place of that one. A
+    layer's side call is another call, and is billed apart.
+    """
+    if meter := current_meter.get():
+        meter.is_billable = False
+    if not is_new:
+        return open_ledgers.get()
+    return (*open_ledgers.get(), record.ledger) if meter else (record.ledger,)
 
 
 def _record_for(request: Request) -> Record | None:

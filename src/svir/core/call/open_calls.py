@@ -6,7 +6,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
-from svir.core.call.chain import retract_attempt
+from svir.core.call.chain import retract_attempt, take_over
+from svir.core.call.meters import Ledger, current_meter, open_ledgers
 from svir.core.call.record import Record, current_record
 from svir.core.errors import ClosedError
 from svir.core.model.request import Request
@@ -33,11 +34,12 @@ class OpenCalls:
     ) -> EventStream:
         """Pass a request through the layers, as a new call or as part of the one it belongs to."""
         joined = Record.of(request)
-        record = joined or Record()
+        record = joined or Record(request.model)
         if joined:
             retract_attempt(record)
         else:
             request = record.marked(request)
+        ledgers = take_over(record, is_new=not joined)
         call = self._admit(record)
         if not record.route.attempts:
             record.route.endpoint, record.route.provider = endpoint, provider
@@ -45,7 +47,7 @@ class OpenCalls:
         try:
             # A new call has its own task, so that no frame of it can lead to the caller's handle.
             stream = await call.scope.run(
-                partial(call.run, chain, request, is_new=not joined),
+                partial(call.run, chain, request, ledgers, is_new=not joined),
                 EventStream.aclose,
                 own_task=not joined,
             )
@@ -128,10 +130,12 @@ class _OpenCall:
         for calls in lists:
             calls[self] = None
 
-    async def run(self, chain: Service, request: Request, *, is_new: bool) -> EventStream:
+    async def run(
+        self, chain: Service, request: Request, ledgers: tuple[Ledger, ...], *, is_new: bool
+    ) -> EventStream:
         assert self.record is not None
         self.begun, self.task = True, asyncio.current_task()
-        token = current_record.set(self.record)
+        tokens = current_record.set(self.record), open_ledgers.set(ledgers), current_meter.set(None)
         try:
             stream = await chain.call(request)
         except (Exception, asyncio.CancelledError):
@@ -146,7 +150,8 @@ class _OpenCall:
             raise
         finally:
             self.task = None
-            current_record.reset(token)
+            for token in tokens:
+                token.var.reset(token)  # type: ignore[arg-type]
         channel = channel_of(stream)
         self.end = channel.close
         channel.after_cleanup(self.finish)

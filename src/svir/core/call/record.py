@@ -8,6 +8,7 @@ import asyncio
 import weakref
 from contextvars import ContextVar
 
+from svir.core.call.meters import Ledger
 from svir.core.model.request import Request
 from svir.core.route import Route
 from svir.core.stream.channel import Channel
@@ -22,8 +23,10 @@ def current_route() -> Route | None:
 
 
 class Record:
-    def __init__(self) -> None:
+    def __init__(self, model: str) -> None:
+        self.model = model  # As the caller named it.
         self.route = Route()
+        self.ledger = Ledger()
         self._loop = asyncio.get_running_loop()
         self._ended = False
         self._answer: Channel | None = None

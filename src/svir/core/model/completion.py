@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
+import msgspec
+
 from svir.core.errors import ConfigError, InvalidDataError
 from svir.core.model.loose_json import read_answer
 from svir.core.model.parts import (
@@ -20,7 +22,7 @@ from svir.core.model.parts import (
 )
 from svir.core.model.shapes import convert
 from svir.core.model.stored import ALSO_STORED, Stored, known_fields, load_all, restore
-from svir.core.model.values import EMPTY, assign, expect, frozen_object
+from svir.core.model.values import EMPTY, FrozenList, assign, expect, frozen_object
 
 T = TypeVar("T")
 
@@ -88,6 +90,7 @@ class Completion(Stored):
         model: The model that answered, as the server names it.
         raw_finish: The finish reason in the server's own word.
         paused: The server stopped its own tool loop. Send `request.assistant(done)` to resume it.
+        vectors: The answer to a request for embeddings.
         extra: The reply's members that svir has no field for, under the wire's names.
     """
 
@@ -99,6 +102,7 @@ class Completion(Stored):
     model: str | None = None
     raw_finish: str | None = None
     paused: bool = False
+    vectors: Sequence[Sequence[float]] = field(default=(), repr=False)
     extra: Mapping[str, Any] = field(default=EMPTY, compare=False, repr=False, metadata=ALSO_STORED)
 
     __setstate__ = restore
@@ -116,6 +120,7 @@ class Completion(Stored):
             model: str | None = None,
             raw_finish: str | None = None,
             paused: bool = False,
+            vectors: Sequence[Sequence[float]] = (),
             extra: Mapping[str, Any] = EMPTY,
         ) -> None: ...
 
@@ -125,6 +130,8 @@ class Completion(Stored):
         for name in ("id", "model", "raw_finish"):
             expect(str, getattr(self, name), name, optional=True)
         expect(bool, self.paused, "paused")
+        if self.vectors != () and type(self.vectors) is not FrozenList:
+            assign(self, vectors=_frozen_vectors(self.vectors))
         extra = frozen_object(self.extra, "Completion.extra")
         assign(self, parts=as_parts(self.parts), finish=FinishReason(self.finish), extra=extra)
 
@@ -196,6 +203,15 @@ class Completion(Stored):
             fields["finish"] = FinishReason.OTHER
         if "usage" in fields:
             fields["usage"] = Usage._load(fields["usage"], trusted)
+        if "vectors" in fields:
+            fields["vectors"] = msgspec.convert(fields["vectors"], list[list[float]])
         if "timing" in fields:
             fields["timing"] = Timing._load(fields["timing"], trusted)
         return cls(**fields)
+
+
+def _frozen_vectors(vectors: Sequence[Sequence[float]]) -> object:
+    try:
+        return FrozenList(v if type(v) is FrozenList else FrozenList(v) for v in vectors) or ()
+    except TypeError:
+        raise ConfigError("vectors must be a list of lists of numbers.") from None

@@ -57,6 +57,9 @@ class Request(Stored):
         cache: True, or a lifetime such as "1h", to cache the prompt where an API must be told to.
         extra: Deep-merged into the JSON body last. A value of None removes a key.
         messages: The conversation so far.
+        operation: "embeddings" for a batch of `client.embed`, where each user turn is a text, and
+            chat settings are ignored.
+        dimensions: The length of those vectors.
         opaque: A wire body's members that svir has no field for. Only `from_wire` sets it.
         headers: This call's HTTP headers. Never stored, pickled, compared or shown.
         context: Anything that layers should know, such as the tenant. As private as `headers`,
@@ -79,6 +82,8 @@ class Request(Stored):
     cache: bool | str | None = None
     extra: Mapping[str, Any] = field(default=FrozenDict())
     messages: Sequence[Message] = ()
+    operation: Literal["chat", "embeddings"] = "chat"
+    dimensions: int | None = None
     opaque: Opaque | None = field(default=None, repr=False)  # It may hold an MCP server's token.
     headers: Mapping[str, str] = field(default_factory=Headers, compare=False, repr=False)
     context: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
@@ -96,6 +101,10 @@ class Request(Stored):
         expect(Opaque, self.opaque, "opaque", optional=True)
         if self.max_tokens is not None:
             expect_positive(self.max_tokens, "max_tokens")
+        if self.dimensions is not None:
+            expect_positive(self.dimensions, "dimensions")
+        if self.operation not in ("chat", "embeddings"):
+            raise ConfigError("operation must be 'chat' or 'embeddings'.")
         choice = self.tool_choice
         if not isinstance(choice, Tool) and choice not in (None, "auto", "none", "required"):
             raise ConfigError("tool_choice must be 'auto', 'none', 'required' or a Tool.")

@@ -11,6 +11,8 @@ def fits_version_1(request: Any) -> bool:
     tools = (*request.tools, request.tool_choice)
     return not (
         request.cache
+        or request.dimensions
+        or request.operation != "chat"
         or any(getattr(each, "opaque", None) for each in (request, *tools, *request.messages))
         or any(message.role == "system" for message in request.messages)
         or any(_is_new(part) for message in request.messages for part in message.parts)

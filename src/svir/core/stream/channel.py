@@ -16,7 +16,7 @@ from typing import Any
 from svir.core.errors import Error
 from svir.core.model.completion import Completion, Usage
 from svir.core.model.events import Event
-from svir.core.outcome import Outcome, Response
+from svir.core.outcome import Charge, Outcome, Response
 from svir.core.runtime.tasks import despite_shutdown, report, spawn, wake_all
 from svir.core.stream.end_callbacks import EndCallback, EndCallbacks
 from svir.core.stream.sink import Source
@@ -29,6 +29,7 @@ class Channel:
     Attributes:
         result: What the source returned or raised.
         outcome: How the stream ended.
+        charges: Returns those of its call so far.
         holder: The task that is using the stream, while it is among a call's layers.
     """
 
@@ -39,8 +40,9 @@ class Channel:
         self.result: Completion | Exception | None = None
         self.outcome: Outcome | None = None
         self.response: Response | None = inner.response if inner else None
-        self.usage: Callable[[], Usage | None] = inner._last_usage if inner else _nothing
+        self.usage: Callable[[], Usage | None] = inner.last_usage if inner else _nothing
         self.holder: Callable[[], asyncio.Task[Any] | None] | None = None
+        self.charges: Callable[[], tuple[Charge, ...]] = inner.charges if inner else tuple
         self.outer: Callable[[], Channel | None] = _nothing
         self._inner = inner
         self._source = source
@@ -105,14 +107,15 @@ class Channel:
         return self._readers[0].get_loop().time() - self._waiting_since
 
     def complete(self, completion: Completion) -> None:
-        self._end(Outcome(completion=completion, usage=completion.usage or self._last_usage()))
+        usage = completion.usage or self.last_usage()
+        self._end(Outcome(completion=completion, usage=usage, charges=self.charges()))
 
     def abort(self, error: BaseException) -> None:
-        self._end(Outcome(error=error, usage=self._last_usage()))
+        self._end(Outcome(error=error, usage=self.last_usage(), charges=self.charges()))
 
     def close(self) -> None:
         if self.outcome is None:
-            self._end(Outcome(abandoned=True, usage=self._last_usage()))
+            self._end(Outcome(abandoned=True, usage=self.last_usage(), charges=self.charges()))
 
     def close_soon(self) -> None:
         """Close from any thread, or from a finalizer, which may interrupt any line of this one."""
@@ -203,7 +206,7 @@ class Channel:
             if not loop.is_closed():
                 loop.call_soon_threadsafe(self._end, outcome)
             return
-        self.outcome = outcome
+        self.outcome, self.charges = outcome, tuple
         self.events.clear()
         if isinstance(outcome.error, Error):
             self._mark_started(outcome.error)
@@ -247,7 +250,7 @@ class Channel:
         self._sleeper.append(sleeper := self.start().get_loop().create_future())
         return sleeper
 
-    def _last_usage(self) -> Usage | None:
+    def last_usage(self) -> Usage | None:
         if isinstance(self.result, Completion) and self.result.usage:
             return self.result.usage
         return self.usage()

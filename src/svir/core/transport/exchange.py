@@ -10,7 +10,7 @@ from svir.core.stream.sink import Sink
 from svir.core.transport.body import decoded, drain, read_error_body
 from svir.core.transport.engines.interface import RawResponse
 from svir.core.wire.failures import ERROR_BODY_BYTES, error_for_status
-from svir.core.wire.reader import Reader
+from svir.core.wire.reader import Reader, response_too_large
 
 _READ_AHEAD_BYTES = 32 * 1024
 _ERROR_BODY_SECONDS = 2.0
@@ -84,3 +84,14 @@ async def read_answer(
         sink.flush()
         await drain(reply)
     return completion
+
+
+async def read_whole(reply: RawResponse, limit: int, idle: IdleTimer) -> bytes:
+    chunks, room = [], limit
+    async for chunk in decoded(reply):
+        idle.last_byte = idle.now()
+        chunks.append(chunk)
+        if (room := room - len(chunk)) < 0:
+            raise response_too_large(limit)
+    reply.read_to_the_end = True
+    return b"".join(chunks)

@@ -2,13 +2,15 @@
 
 import asyncio
 import json
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from urllib.parse import urlencode
 
+from svir.core.call.meters import current_meter
 from svir.core.errors import BadRequestError, Error, ResponseLimitError
-from svir.core.model.completion import Completion
+from svir.core.model.completion import Completion, Usage
+from svir.core.model.embeddings import batches, check_numbers, check_vectors, joined, texts_of
 from svir.core.model.headers import Headers
 from svir.core.model.listing import Model
 from svir.core.model.request import Request
@@ -24,14 +26,37 @@ from svir.core.transport import exchange
 from svir.core.transport.body import read_up_to
 from svir.core.transport.credentials import has_credential
 from svir.core.transport.engines.interface import RawResponse
+from svir.core.transport.exchange import IdleTimer
 from svir.core.transport.files import has_attachments, with_attachments_loaded
 from svir.core.transport.options import Options, resolve_options
-from svir.core.wire.api import Api, Outgoing
+from svir.core.wire.api import Api, Outgoing, mentions_field
 from svir.core.wire.builder import CompletionBuilder
+from svir.core.wire.embedding import ENCODING_FORMAT, Embedder
 from svir.core.wire.reader import not_this_api, response_too_large
 
 _REMEMBERED_MODELS = 1024
 _MOST_PAGES = 1000
+_JSON = "application/json"
+
+_Read = Callable[[RawResponse, Response, IdleTimer], Awaitable[Completion]]
+
+
+class _Vectors:
+    """The batches of one attempt that have been answered, as a meter reads them."""
+
+    tokens_received = 0
+
+    def __init__(self) -> None:
+        self.answers: list[Completion] = []
+        self.is_whole = False
+
+    @property
+    def usage(self) -> Usage | None:
+        return joined(self.answers).usage if self.answers else None
+
+    @property
+    def model(self) -> str | None:
+        return self.answers[0].model if self.answers else None
 
 
 class HttpService:
@@ -53,6 +78,8 @@ class HttpService:
         """After a 400 for something that svir chose by itself, it tries again without that."""
         avoid = known = self._avoided.get(request.model, frozenset())
         while True:
+            if meter := current_meter.get():
+                meter.is_billable = False  # Until the request is on its way.
             try:
                 stream = await start_stream(partial(self._exchange, request, avoid))
             except Error as error:
@@ -72,6 +99,9 @@ class HttpService:
     def _refused(self, error: Error, request: Request, avoid: frozenset[str]) -> frozenset[str]:
         if not isinstance(error, BadRequestError) or error.status not in (400, 422):
             return frozenset()
+        if request.operation == "embeddings":
+            named = mentions_field(error, ENCODING_FORMAT) or mentions_field(error, "base64")
+            return frozenset([ENCODING_FORMAT] if named else []) - avoid
         return self._api.refused(error, request, self._settings.endpoint.target, avoid) - avoid
 
     def _remember(self, model: str, avoid: frozenset[str]) -> None:
@@ -82,29 +112,83 @@ class HttpService:
     @handles_credentials
     async def _exchange(self, request: Request, avoid: frozenset[str], sink: Sink) -> Completion:
         revive_default_executor(asyncio.get_running_loop())
-        settings = self._settings
-        headers: dict[str, str] = {}
-        reply = idle = None
+        if request.operation == "embeddings":
+            return await self._embed(request, avoid, sink)
+
+        async def read(reply: RawResponse, response: Response, idle: IdleTimer) -> Completion:
+            builder = self._builder(sink)
+            sink.describe(response, lambda: builder.usage)
+            if meter := current_meter.get():
+                meter.reading = builder
+            return await exchange.read_answer(reply, self._api.reader(builder), sink, idle)
+
         try:
-            headers = settings.credentials.headers_with(request.headers)
             if has_attachments(request):
                 outgoing, body = await asyncio.to_thread(self._load_and_encode, request, avoid)
             else:
                 outgoing, body = self._encode(request, avoid)
-            outgoing.note_what_was_dropped()
-            for name, value in outgoing.headers.items():
-                headers[name] = f"{headers[name]},{value}" if name in headers else value
-            del outgoing
+        except Error as error:
+            self._describe(error, self.endpoint, {}, None)
+            raise
+        outgoing.note_what_was_dropped()
+        path, headers = outgoing.path, outgoing.headers
+        del outgoing
+        return await self._post(path, headers, body, request, sink, read)
+
+    async def _embed(self, request: Request, avoid: frozenset[str], sink: Sink) -> Completion:
+        """A service around this one may not know how many texts fit, so it splits them too."""
+        embedder, vectors = self._embedder(request.model), _Vectors()
+        limit, texts = self._settings.limits.response_bytes, texts_of(request)
+
+        async def read(reply: RawResponse, response: Response, idle: IdleTimer) -> Completion:
+            sink.describe(response, lambda: vectors.usage)
+            if meter := current_meter.get():
+                meter.reading = vectors
+            done = embedder.read(await exchange.read_whole(reply, limit, idle), reply.headers)
+            vectors.answers.append(done)
+            check_vectors(done.vectors, len(batch), request.dimensions)
+            check_numbers(done.vectors)
+            return done
+
+        for batch in batches(texts, embedder.most):
+            body = encode(embedder.body(request, batch, avoid))
+            await self._post(embedder.path, {"accept": _JSON}, body, request, sink, read)
+        vectors.is_whole = True
+        return joined(vectors.answers)
+
+    def batch_size(self, model: str) -> int:
+        return self._embedder(model).most
+
+    def _embedder(self, model: str) -> Embedder:
+        return self._api.embedder(model, self._settings.endpoint.target)
+
+    async def _post(
+        self,
+        path: str,
+        own: Mapping[str, str],
+        body: bytes,
+        request: Request,
+        sink: Sink,
+        read: _Read,
+    ) -> Completion:
+        settings = self._settings
+        endpoint, headers = settings.endpoint.base + path.partition("?")[0], {}
+        reply = idle = None
+        try:
+            headers = settings.credentials.headers_with(request.headers)
+            for name, value in own.items():
+                listed = name in headers and name != "accept"
+                headers[name] = f"{headers[name]},{value}" if listed else value
             engine = await self._engines.get()
-            idle = exchange.IdleTimer(settings.idle_timeout, partial(self._fail, sink))
-            url = settings.endpoint.url(self._api.path)
+            url = settings.endpoint.url(*path.split("?"))
+            idle = IdleTimer(settings.idle_timeout, partial(self._fail, sink))
+            if meter := current_meter.get():
+                meter.is_billable = True
             async with engine.send("POST", url, headers, body) as reply:
                 await exchange.raise_for_status(reply, idle)
-                builder = self._builder(sink)
-                sink.describe(self._response(reply), lambda: builder.usage)
-                return await exchange.read_answer(reply, self._api.reader(builder), sink, idle)
+                return await read(reply, self._response(reply, endpoint), idle)
         except Error as error:
-            self._describe(error, self.endpoint, headers, reply)
+            self._describe(error, endpoint, headers, reply)
             raise
         finally:
             if idle is not None:
@@ -127,12 +211,12 @@ class HttpService:
             limits=self._settings.limits,
         )
 
-    def _response(self, reply: RawResponse) -> Response:
+    def _response(self, reply: RawResponse, endpoint: str) -> Response:
         return Response(
             status=reply.status,
             headers=Headers(reply.headers),
             request_id=exchange.request_id(reply),
-            endpoint=self.endpoint,
+            endpoint=endpoint,
             provider=self.provider,
         )
 
@@ -151,9 +235,7 @@ class HttpService:
         on_the_wire = reply.request_headers if reply else {}
         self._settings.credentials.scrub(error, sent, on_the_wire)
         if reply is not None and error.status is not None:
-            error.response = replace(
-                self._response(reply), endpoint=endpoint, request_id=error.request_id
-            )
+            error.response = replace(self._response(reply, endpoint), request_id=error.request_id)
         if isinstance(error, BadRequestError) and (advice := self._api.advice(error)):
             error.args = (f"{error.args[0]} {advice}",)
         elif error.status == 401 and not has_credential({**sent, **on_the_wire}):
@@ -166,7 +248,7 @@ class HttpService:
     async def models(self, *, headers: Mapping[str, str] | None) -> list[Model]:
         revive_default_executor(asyncio.get_running_loop())
         sent = self._settings.credentials.headers_with(Headers().merged(headers or {}))
-        sent["accept"] = "application/json"
+        sent["accept"] = _JSON
         models: dict[str, Model] = {}
         query = ""
         for _ in range(_MOST_PAGES):

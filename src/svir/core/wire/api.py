@@ -13,6 +13,7 @@ from svir.core.model.parts import is_signed
 from svir.core.model.request import Request
 from svir.core.model.values import Json
 from svir.core.notes import note
+from svir.core.wire.embedding import Embedder, OpenAIEmbedder
 from svir.core.wire.reader import Reader, not_this_api
 from svir.core.wire.surrogates import repair_surrogates
 from svir.core.wire.usage import count
@@ -65,6 +66,7 @@ class Outgoing:
     """A request in a wire API's terms, and the names of what had to be left out of it."""
 
     body: Json
+    path: str
     headers: Mapping[str, str]
     dropped: tuple[str, ...]
 
@@ -104,6 +106,9 @@ class Api(ABC):
         parts = (part for message in request.messages for part in message.parts)
         signed = unverified and any(is_signed(getattr(part, "opaque", None)) for part in parts)
         return frozenset([SIGNATURES] if signed else [])
+
+    def embedder(self, model: str, target: Target) -> Embedder:
+        return OpenAIEmbedder(target.rules.texts_in_a_batch, target.rules.dimensions_field)
 
     def is_lasting(self, refused: str) -> bool:
         """Whether a refusal is about the model, and so is worth remembering."""

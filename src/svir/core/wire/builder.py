@@ -10,6 +10,7 @@ from typing import Any
 
 from svir.core.errors import ConfigError, ProtocolError, ResponseLimitError
 from svir.core.model.completion import Completion, FinishReason, Timing, Usage
+from svir.core.model.estimates import CHARACTERS_PER_TOKEN
 from svir.core.model.events import REFUSAL, Event, Progress, Signature, ToolCallDelta
 from svir.core.model.limits import Limits
 from svir.core.model.parts import (
@@ -65,6 +66,7 @@ class CompletionBuilder:
         self.model: str | None = None
         self.usage: Usage | None = None
         self.extra: Json = {}
+        self.is_whole = False
         self.calls: list[CallDraft] = []
         self.now = 0.0  # When the bytes in hand came, in seconds from the headers.
         self._emit = emit
@@ -145,6 +147,12 @@ class CompletionBuilder:
         return FrozenDict(kept) if kept else EMPTY
 
     @property
+    def tokens_received(self) -> int:
+        """An estimate, in which a piece is at least one token."""
+        pieces = [piece for draft in self._drafts for piece in draft.pieces]
+        return max(len(pieces), sum(map(len, pieces)) // CHARACTERS_PER_TOKEN)
+
+    @property
     def is_empty(self) -> bool:
         return not self._drafts
 
@@ -208,6 +216,7 @@ class CompletionBuilder:
             reason = FinishReason.TOOL_CALLS
         elif reason is FinishReason.TOOL_CALLS:
             reason = FinishReason.OTHER
+        self.is_whole = True
         return Completion(
             parts=self._parts(with_calls=reason is FinishReason.TOOL_CALLS),
             finish=reason,

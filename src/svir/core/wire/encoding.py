@@ -52,10 +52,10 @@ class Encoder(ABC):
     @abstractmethod
     def body(self) -> Json: ...
 
-    def outgoing(self, chosen: Json | None = None) -> Outgoing:
+    def outgoing(self, path: str, chosen: Json | None = None) -> Outgoing:
         """`chosen` has the members that depend on the client's options."""
         body = with_extra(self.body() | (chosen or {}), self.request.extra)
-        return Outgoing(body, self.headers, tuple(self._dropped))
+        return Outgoing(body, path, self.headers, tuple(self._dropped))
 
     def drop(self, *names: str) -> None:
         self._dropped |= dict.fromkeys(names)

@@ -11,6 +11,8 @@ class Rules:
         call_id: What a call's id must match on Chat Completions.
         max_tokens_fields: The name to try first on Chat Completions, and then the other.
         seed_field: The name of `seed` there.
+        dimensions_field: The name of `dimensions` for embeddings.
+        texts_in_a_batch: The most that it embeds in one request.
         document_urls: A PDF is a `document_url` part there.
         strict_turns: No empty turn, no user straight after a tool, and a last turn from the
             assistant must say that it is a prefix.
@@ -24,6 +26,8 @@ class Rules:
     call_id: re.Pattern[str] = re.compile(r".+", re.DOTALL)
     max_tokens_fields: tuple[str, str] = ("max_tokens", "max_completion_tokens")
     seed_field: str = "seed"
+    dimensions_field: str = "dimensions"
+    texts_in_a_batch: int = 2048
     document_urls: bool = False
     strict_turns: bool = False
     complete_schemas: bool = False
@@ -51,11 +55,12 @@ _RULES = {
         anthropic_version="2026-10-21",
     ),
     "aws.bedrock": Rules(one_key_header=True),
-    "gcp.gemini": Rules(complete_schemas=True),
+    "gcp.gemini": Rules(complete_schemas=True, texts_in_a_batch=100),
     "gcp.vertex_ai": Rules(complete_schemas=True, one_key_header=True),
     "mistral_ai": Rules(
         call_id=re.compile(r"[A-Za-z0-9]{9}"),
         seed_field="random_seed",
+        dimensions_field="output_dimension",
         document_urls=True,
         strict_turns=True,
     ),

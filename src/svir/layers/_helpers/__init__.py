@@ -2,18 +2,22 @@
 
 from svir.core.model import estimates
 from svir.core.model.headers import trim
+from svir.core.notes import unheard
 from svir.core.runtime import clock
 from svir.core.runtime.forks import PerProcess
 from svir.core.runtime.threads import Threads
 from svir.core.tracebacks import handles_credentials
+from svir.core.wire.usage import count
 from svir.core.wire.waits import seconds_until_reset
 
 __all__ = [
     "PerProcess",
     "Threads",
     "clock",
+    "count",
     "estimates",
     "handles_credentials",
     "seconds_until_reset",
     "trim",
+    "unheard",
 ]

@@ -30,8 +30,8 @@ from svir.layers._helpers.settings import (
 from svir.layers._helpers.turnstile import Turnstile
 from svir.layers.kit import call_with_end
 from svir.layers.rate_limit.memory_store import MemoryStore
-from svir.layers.rate_limit.redis_store import RedisStore
 from svir.layers.rate_store import RateStore, Reservation
+from svir.layers.redis.store import RedisStore
 
 Limit = int | Callable[[Request], int | None] | None
 
@@ -183,7 +183,9 @@ class RateLimit:
 
 
 def _estimate(request: Request) -> int:
-    return estimates.text_tokens(request) + (request.max_tokens or 0)
+    return estimates.text_tokens(request) + (request.max_tokens or 0) * (
+        request.operation == "chat"
+    )
 
 
 def _as_function(limit: Limit, name: str) -> Callable[[Request], int | None]:

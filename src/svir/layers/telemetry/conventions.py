@@ -2,19 +2,20 @@
 
 import functools
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from decimal import Decimal
 from typing import Any
 from urllib.parse import urlsplit
 
 from opentelemetry.metrics import Histogram, Meter
 
-from svir import Completion, Outcome, Request, Usage
+from svir import Charge, Completion, Outcome, Request, Usage
 from svir.layers._helpers.failures import kind_of
 from svir.layers.telemetry.content import input_messages, output_messages
 
 Attributes = dict[str, Any]
 
-OPERATION = "chat"
+COST = "svir.cost_usd"  # The conventions have no name for it.
 
 _SECONDS = [0.01 * 2**power for power in range(14)]
 _TOKENS = [4**power for power in range(14)]
@@ -28,7 +29,7 @@ _USAGE = {
 
 
 def of_call(request: Request) -> Attributes:
-    return {"gen_ai.operation.name": OPERATION, "gen_ai.request.model": request.model}
+    return {"gen_ai.operation.name": request.operation, "gen_ai.request.model": request.model}
 
 
 @functools.lru_cache(maxsize=256)
@@ -42,6 +43,8 @@ def of_server(provider: str | None, endpoint: str | None) -> Mapping[str, Any]:
 
 
 def of_settings(request: Request) -> Attributes:
+    if request.operation == "embeddings":
+        return _set({"gen_ai.embeddings.dimension.count": request.dimensions})
     context = request.context
     conversation = context.get("conversation_id", context.get("gen_ai.conversation.id"))
     return _set({
@@ -110,6 +113,8 @@ class Metrics:
         self._per_chunk = histogram(prefix + "time_per_output_chunk", "s")
         self._tokens: dict[str, tuple[Histogram, Attributes]] = {}
         self._counters = {}
+        self._cost = meter.create_counter("svir.cost", "{USD}")
+        self._notes = meter.create_counter("svir.notes", "{note}")
         if legacy:
             usage = histogram("gen_ai.client.token.usage", "{token}")
             for kind in ("input", "output"):
@@ -120,26 +125,43 @@ class Metrics:
             for name in _USAGE.values():
                 self._counters[name] = meter.create_counter(f"{prefix}usage.{name}", "{token}")
 
+    def count_note(self, event: str, attributes: Attributes) -> None:
+        self._notes.add(1, attributes | {"svir.note": event})
+
     def record(
         self,
         attributes: Attributes,
-        usage: Usage | None,
+        charges: Iterable[tuple[Charge, Decimal | None]],
         *,
         duration: float,
         first_chunk: float | None,
         per_chunk: float | None,
     ) -> None:
         self._duration.record(duration, attributes)
-        with_error = attributes
-        attributes = {name: value for name, value in attributes.items() if name != "error.type"}
+        plain = {name: value for name, value in attributes.items() if name != "error.type"}
         if first_chunk is not None:
-            self._first_chunk.record(first_chunk, attributes)
+            self._first_chunk.record(first_chunk, plain)
         if per_chunk is not None:
-            self._per_chunk.record(per_chunk, attributes)
-        for name, count in _counts(usage).items():
+            self._per_chunk.record(per_chunk, plain)
+        for charge, cost in charges:
+            self._record_charge(charge, cost, plain, attributes.get("error.type"))
+
+    def _record_charge(
+        self, charge: Charge, cost: Decimal | None, attributes: Attributes, error: str | None
+    ) -> None:
+        if charge.provider and charge.provider != attributes.get("gen_ai.provider.name"):
+            # Another server answered the call, so its address and its model are not this one's.
+            attributes = {k: v for k, v in attributes.items() if not k.startswith("server.")}
+            attributes |= {
+                "gen_ai.provider.name": charge.provider,
+                "gen_ai.response.model": charge.model,
+            }
+        if cost is not None:
+            self._cost.add(float(cost), attributes)
+        for name, count in _counts(charge.usage).items():
             if name in self._tokens:
                 histogram, own = self._tokens[name]
-                histogram.record(count, own | (attributes if own else with_error))
+                histogram.record(max(count, 0), attributes | (own or _set({"error.type": error})))
             if count > 0 and name in self._counters:
                 self._counters[name].add(count, attributes | {"gen_ai.token.modality": "unknown"})
 

@@ -12,8 +12,11 @@ from opentelemetry import trace
 from svir import Error, EventStream, Outcome, Request, Response, Service, current_route, layer
 from svir.layers._helpers import clock
 from svir.layers._helpers.failures import kind_of
+from svir.layers._helpers.settings import check_functions
 from svir.layers.kit import call_with_end, on_note
+from svir.layers.spending.prices import Prices, checked_prices, total
 from svir.layers.telemetry.content import input_messages, output_messages
+from svir.layers.telemetry.labels import Labels, labels_of
 
 
 class Logging:
@@ -24,9 +27,20 @@ class Logging:
     Args:
         logger: A structlog logger, in place of the one named "svir".
         content: Also log prompts, answers and the server's error messages. Headers never are.
+        labels: `labels(request)` returns a few fields for every line, such as the team.
+        prices: With these, the closing line has `cost_usd`.
     """
 
-    def __init__(self, logger: Any = None, *, content: bool = False) -> None:
+    def __init__(
+        self,
+        logger: Any = None,
+        *,
+        content: bool = False,
+        labels: Labels | None = None,
+        prices: Prices | None = None,
+    ) -> None:
+        check_functions(labels=labels)
+        self._labels, self._prices = labels, checked_prices(prices)
         self._logger = (
             structlog.wrap_logger(logger) if isinstance(logger, logging.Logger) else logger
         )
@@ -36,7 +50,9 @@ class Logging:
         return layer(self._call).wrap(inner)
 
     async def _call(self, request: Request, inner: Service) -> EventStream:
-        log = _CallLog(self._logger or _default_logger(), request, self._content)
+        log = _CallLog(
+            self._logger or _default_logger(), request, self._content, self._labels, self._prices
+        )
         with on_note(log.noted):
             stream = await call_with_end(inner, request, log.ended)
         log.started(stream.response)
@@ -44,14 +60,24 @@ class Logging:
 
 
 class _CallLog:
-    def __init__(self, logger: Any, request: Request, content: bool) -> None:
-        self._logger = logger
+    def __init__(
+        self,
+        logger: Any,
+        request: Request,
+        content: bool,
+        labels: Labels | None,
+        prices: Prices | None,
+    ) -> None:
+        self._logger, self._prices = logger, prices
         self._request = request if content else None
         self._began = clock.now()
         self._first_event: float | None = None
         self._response: Response | None = None
         self._route = current_route()
-        self._bound = structlog.contextvars.get_contextvars() | {"model": request.model}
+        self._bound = structlog.contextvars.get_contextvars() | labels_of(request, labels)
+        self._bound["model"] = request.model
+        if request.operation != "chat":
+            self._bound["operation"] = request.operation
         if (span := trace.get_current_span().get_span_context()).is_valid:
             self._bound |= {"trace_id": f"{span.trace_id:032x}", "span_id": f"{span.span_id:016x}"}
         self._write("debug", "call started", {})
@@ -78,6 +104,7 @@ class _CallLog:
             "first_event": self._first_event,
             "input_tokens": usage and usage.input,
             "output_tokens": usage and usage.output,
+            "cost_usd": self._prices and float(total(self._prices, outcome.charges)),
             "provider": getattr(where or self._route, "provider", None),
             "endpoint": getattr(where or self._route, "endpoint", None),
             "request_id": where and where.request_id,

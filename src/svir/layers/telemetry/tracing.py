@@ -23,8 +23,11 @@ from svir import (
     layer,
 )
 from svir.layers._helpers.failures import kind_of
+from svir.layers._helpers.settings import check_functions
 from svir.layers.kit import call_with_end, on_note
+from svir.layers.spending.prices import Prices, checked_prices
 from svir.layers.telemetry import conventions
+from svir.layers.telemetry.labels import Labels, as_attributes, labels_of
 
 # Not the global propagator: that would also send the application's baggage to the provider.
 _PROPAGATOR = TraceContextTextMapPropagator()
@@ -40,6 +43,8 @@ class Tracing:
         tracer_provider: In place of the global one. So is `meter_provider`.
         content: Also record prompts, answers and the server's error messages.
         legacy_metrics: Use the metric names of the core conventions, v1.41.
+        labels: `labels(request)` returns a few attributes for the span and the metrics.
+        prices: With these, the span and a counter have the cost.
     """
 
     def __init__(
@@ -49,7 +54,11 @@ class Tracing:
         meter_provider: metrics.MeterProvider | None = None,
         content: bool = False,
         legacy_metrics: bool = False,
+        labels: Labels | None = None,
+        prices: Prices | None = None,
     ) -> None:
+        check_functions(labels=labels)
+        self._labels, self._prices = labels, checked_prices(prices)
         meter = metrics.get_meter("svir", meter_provider=meter_provider)
         self._tracer = trace.get_tracer("svir", tracer_provider=tracer_provider)
         self._metrics = conventions.Metrics(meter, legacy=legacy_metrics)
@@ -62,7 +71,14 @@ class Tracing:
     async def _call(self, request: Request, inner: Service) -> EventStream:
         if self._uses_globals and not _has_sdk():
             return await inner.call(_with_trace_headers(request))
-        call = _TracedCall(self._tracer, self._metrics, request, self._content)
+        call = _TracedCall(
+            self._tracer,
+            self._metrics,
+            request,
+            self._content,
+            labels_of(request, self._labels),
+            self._prices,
+        )
         token = context.attach(trace.set_span_in_context(call.span))
         try:
             with on_note(call.noted):
@@ -91,20 +107,27 @@ def _with_trace_headers(request: Request) -> Request:
 
 class _TracedCall:
     def __init__(
-        self, tracer: trace.Tracer, meters: conventions.Metrics, request: Request, content: bool
+        self,
+        tracer: trace.Tracer,
+        meters: conventions.Metrics,
+        request: Request,
+        content: bool,
+        labels: conventions.Attributes,
+        prices: Prices | None,
     ) -> None:
+        self._prices = prices
         self._metrics = meters
         self._content = content
         self._route = current_route()
         self._response: Response | None = None
-        self._call = conventions.of_call(request)
+        self._call = labels | conventions.of_call(request)
         self._now = asyncio.get_running_loop().time
         self._began = self._now()
         self._first_event: float | None = None
         self._first_chunk = self._last_chunk = 0.0
         self._chunks = 0
         self.span = tracer.start_span(
-            f"{conventions.OPERATION} {request.model}",
+            f"{request.operation} {request.model}",
             kind=trace.SpanKind.CLIENT,
             attributes={**self._call, **self._server(None), **conventions.of_settings(request)},
         )
@@ -112,12 +135,9 @@ class _TracedCall:
             self.span.set_attributes(conventions.of_prompt(request))
 
     def noted(self, event: str, fields: Mapping[str, object]) -> None:
+        self._metrics.count_note(event, self._call)
         if self.span.is_recording():
-            attributes = {
-                name: value if isinstance(value, str | int | float) else str(value)
-                for name, value in fields.items()
-            }
-            self.span.add_event(event, attributes)
+            self.span.add_event(event, as_attributes(fields))
 
     def started(self, response: Response | None) -> None:
         self._first_event, self._response = self._now(), response
@@ -137,12 +157,15 @@ class _TracedCall:
         first_chunk = self._first_chunk - self._began if self._chunks else None
         gaps = self._chunks - 1
         try:
+            costs = [self._prices.cost(each) if self._prices else None for each in outcome.charges]
             if self.span.is_recording():
+                if self._prices:
+                    self.span.set_attribute(conventions.COST, float(sum(filter(None, costs))))
                 self.span.set_attributes(shared | conventions.of_response(outcome, first_chunk))
                 self._describe(outcome)
             self._metrics.record(
                 shared,
-                outcome.usage,
+                zip(outcome.charges, costs, strict=True),
                 duration=self._now() - self._began,
                 first_chunk=first_chunk,
                 per_chunk=(self._last_chunk - self._first_chunk) / gaps if gaps > 0 else None,

@@ -39,7 +39,7 @@ class Chat(Api):
             chosen[other if first in avoid else first] = request.max_tokens
         if self.include_usage and "stream_options" not in avoid:
             chosen["stream_options"] = {"include_usage": True}
-        return ChatEncoder(request, target, avoid).outgoing(chosen)
+        return ChatEncoder(request, target, avoid).outgoing(self.path, chosen)
 
     def refused(
         self, error: Error, request: Request, target: Target, avoid: frozenset[str]

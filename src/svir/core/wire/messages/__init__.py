@@ -3,9 +3,9 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, NoReturn
 
-from svir.core.errors import Error
+from svir.core.errors import Error, UnsupportedError
 from svir.core.model.request import Request
 from svir.core.model.values import expect_positive
 from svir.core.wire.api import SIGNATURES, Api, Outgoing, Target
@@ -47,7 +47,7 @@ class Messages(Api):
         budget = thinking_budget(request.extra) or thinking_budget(encoder.settings.members)
         # The limit covers the thinking too, and must be above its budget.
         default = self.default_max_tokens + (budget if budget >= self.default_max_tokens else 0)
-        return encoder.outgoing({"max_tokens": request.max_tokens or default})
+        return encoder.outgoing(self.path, {"max_tokens": request.max_tokens or default})
 
     def refused(
         self, error: Error, request: Request, target: Target, avoid: frozenset[str]
@@ -63,6 +63,9 @@ class Messages(Api):
             return frozenset([STALE_THINKING])
         turn = _NAMES_A_TURN.search(said)
         return frozenset([THINKING_THROUGH + turn[1] if turn else SIGNATURES])
+
+    def embedder(self, model: str, target: Target) -> NoReturn:
+        raise UnsupportedError("The Messages API has no embeddings.", sent=False)
 
     def is_lasting(self, refused: str) -> bool:
         return refused == SYSTEM_TURNS

@@ -21,7 +21,7 @@ class Responses(Api):
     reader = ResponsesReader
 
     def encode(self, request: Request, target: Target, avoid: frozenset[str]) -> Outgoing:
-        return ResponsesEncoder(request, target, avoid).outgoing()
+        return ResponsesEncoder(request, target, avoid).outgoing(self.path)
 
     def refused(
         self, error: Error, request: Request, target: Target, avoid: frozenset[str]

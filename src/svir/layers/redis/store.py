@@ -1,49 +1,45 @@
-"""One rate limit for a whole fleet, counted in Redis or Valkey."""
+"""Rate limits and spending for a whole fleet, counted in Redis or Valkey."""
 
 import asyncio
-import time
-from collections import deque
 from concurrent.futures import Future
+from functools import partial
 from hashlib import sha256
 from typing import NoReturn, Self
 
 from svir import RejectedError
 from svir.layers._helpers import PerProcess, Threads, clock, handles_credentials
 from svir.layers._helpers.expiring import ExpiringDict
+from svir.layers._helpers.overdue import REST_SECONDS, Overdue, Unavailable
 from svir.layers.kit import note
-from svir.layers.rate_limit.redis_script import SCRIPT
-from svir.layers.rate_limit.redis_server import (
-    REST_SECONDS,
-    TIMEOUT_SECONDS,
-    RedisServer,
-    Unavailable,
-)
 from svir.layers.rate_store import Reservation
+from svir.layers.redis.accounts import RedisAccounts
+from svir.layers.redis.rate_script import SCRIPT
+from svir.layers.redis.server import RedisServer
 
 _THREADS = 8
-_MAX_OVERDUE = 10_000
 _MAX_TOKENS = 2**48  # So that Lua's numbers stay exact.
 _ASKS_AGAIN_SECONDS = 5.0
 
 
 class RedisStore:
-    """A `RateStore` that processes and machines share. It needs the `redis` extra.
+    """A store for `RateLimit` and `SpendLimit` that machines share. It needs the `redis` extra.
 
-    The URL may be that of any node of a cluster. Every layer with the same `prefix` and `per`
-    counts against the same limit, so give each limit a prefix of its own. While the store is down,
+    The URL may be that of any node of a cluster. Every rate limit with the same `prefix` and `per`
+    is the same limit, so give each a prefix of its own. While the store is down,
     calls are `rejected` within about a second, with the reason "store_unavailable";
     `fail_open=True` lets them through uncounted instead. Close it with `aclose` or `async with`.
     """
 
     @handles_credentials
     def __init__(self, url: str, *, prefix: str = "svir", fail_open: bool = False) -> None:
-        self._server = RedisServer(url, SCRIPT)
+        self._server = RedisServer(url)
         self._prefix = prefix
         self._fail_open = fail_open
-        self._clock_offset = -float("inf")  # The server's clock, less this machine's.
         self._threads = PerProcess(lambda: Threads(_THREADS))
-        self._mender = PerProcess(lambda: Threads(1, daemon=True))
-        self._overdue: PerProcess[deque[tuple[str, Reservation, int, float]]] = PerProcess(deque)
+        self._overdue = Overdue()
+        self._accounts = RedisAccounts(
+            self._server, self._threads.get, self._overdue, prefix, fail_open
+        )
         # For each reservation that is waiting: when it was first refused, and whether it may hold.
         self._refused: ExpiringDict[tuple[float, bool]] = ExpiringDict(_ASKS_AGAIN_SECONDS)
 
@@ -86,8 +82,7 @@ class RedisStore:
     async def aclose(self) -> None:
         """Finish what is under way, and close the connections."""
         await Threads(1).run(self._threads.get().shutdown)
-        self._overdue.get().clear()
-        await Threads(1).run(self._mender.get().shutdown)
+        await Threads(1).run(self._overdue.close)
         self._server.close()
 
     async def _stop_waiting(self, reservation: Reservation) -> None:
@@ -98,45 +93,18 @@ class RedisStore:
             await self.release(reservation)
 
     def _submit(self, action: str, claim: Reservation, used: int) -> Future[None]:
-        return self._threads.get().submit(self._correct, action, claim, used)
+        job = partial(self._run, action, claim, used)
+        return self._threads.get().submit(self._overdue.now_or_later, job, claim.per)
 
     # The rest runs in threads.
 
     def _reserve(self, claim: Reservation, waited: float | None) -> float:
         try:
-            for _ in range(2):  # The first reply tells the server's time, if that was not known.
-                if (wait := self._run("reserve", claim, 0, waited)) >= 0:
-                    return wait
+            return self._run("reserve", claim, 0, waited)
         except Unavailable as error:
             if error.may_have_run:
-                self._postpone("release", claim, 0)
+                self._overdue.later(partial(self._run, "release", claim, 0), claim.per)
             raise
-        raise Unavailable("TimeoutError", may_have_run=False)
-
-    def _correct(self, action: str, claim: Reservation, used: int) -> None:
-        try:
-            self._run(action, claim, used)
-        except Unavailable:
-            self._postpone(action, claim, used)
-
-    def _postpone(self, action: str, claim: Reservation, used: int) -> None:
-        if len(overdue := self._overdue.get()) < _MAX_OVERDUE:
-            overdue.append((action, claim, used, clock.now() + claim.per))
-            self._mender.get().submit(self._catch_up)
-
-    def _catch_up(self) -> None:
-        """Make the corrections that the server missed, once it is back and while they matter."""
-        overdue = self._overdue.get()
-        while overdue:
-            try:
-                action, claim, used, until = overdue[0]
-                if clock.now() < until:
-                    self._run(action, claim, used)
-                overdue.popleft()
-            except Unavailable:
-                time.sleep(REST_SECONDS / 5)
-            except IndexError:  # The store was closed meanwhile.
-                return
 
     def _run(
         self, action: str, claim: Reservation, used: int, waited: float | None = None
@@ -145,16 +113,12 @@ class RedisStore:
         digest = sha256(f"{float(claim.per)} {claim.key!a}".encode()).hexdigest()[:32]
         keys = [f"{self._prefix}:{{{digest}}}:{name}" for name in ("window", claim.id)]
         counts = claim.tokens, used, claim.request_limit, claim.token_limit
-        # A stalled server runs what it was sent when it wakes, long after the caller has left.
-        deadline = max(clock.now() + self._clock_offset + 0.9 * TIMEOUT_SECONDS, 0)
         arguments = [
             *(action, claim.id, claim.per * 1000),
             *("" if each is None else min(each, _MAX_TOKENS) for each in counts),
-            *("" if waited is None else waited * 1000, deadline * 1000),
+            "" if waited is None else waited * 1000,
         ]
-        wait, server_time = self._server.run(keys, arguments)
-        self._clock_offset = server_time / 1000 - clock.now()
-        return float(wait / 1000)
+        return float(self._server.run(SCRIPT, keys, arguments)[0] / 1000)
 
     async def __aenter__(self) -> Self:
         return self

@@ -1,0 +1,1 @@
+"""Limits that a fleet shares, in Redis or Valkey."""
