@@ -12,7 +12,7 @@ MESSAGES = [{"role": "user", "content": PROMPT}]
 USAGE = {"stream": True, "stream_options": {"include_usage": True}}
 
 
-def with_svir(url: str, engine: str, *, recording: bool = False) -> Ask:
+def with_svir(url: str, engine: str, *, api: str = "openai", recording: bool = False) -> Ask:
     from svir import Client, Request, Text
     from svir.layers import standard
 
@@ -24,7 +24,7 @@ def with_svir(url: str, engine: str, *, recording: bool = False) -> Ask:
 
         trace.set_tracer_provider(TracerProvider())
         metrics.set_meter_provider(MeterProvider([InMemoryMetricReader()]))
-    client = Client.openai(url, api_key="key", engine=engine, layers=standard())
+    client = getattr(Client, api)(url, api_key="key", engine=engine, layers=standard())
 
     async def ask(model: str) -> str:
         async with client.stream(Request(model).user(PROMPT)) as stream:

@@ -51,9 +51,8 @@ async def measure(url: str, engine: str) -> str:
         plain, cells = bare.with_layers(*standard()), []
         for tokens, repeats in ((10, 50), (2000, 3)):
             # The caller names a model that genai-prices lists, and the server is told its work.
-            request = Request(
-                "gpt-5", extra={"model": f"{tokens}:0"}, context={"team": "maps"}
-            ).user("Why?")
+            work = {"model": f"{tokens}:0"}
+            request = Request("gpt-5", extra=work, context={"team": "maps"}).user("Why?")
             calls = (partial(each.complete, request) for each in (bare.with_layers(*layers), plain))
             cells.append(await ratio(*calls, repeats, 41))
         theirs = partial(sdk.embeddings.create, model="m", input=TEXTS)

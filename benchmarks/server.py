@@ -1,13 +1,15 @@
-"""A Chat Completions server that does as little as it can. The model's name is "TOKENS:GAP_MS"."""
+"""A model's server that does as little as it can. The model's name is "TOKENS:GAP_MS"."""
 
 import asyncio
 import base64
 import functools
 import json
+import re
 import resource
 import ssl
 import struct
 import sys
+from collections.abc import Callable
 
 PIECE = " tide"
 
@@ -44,6 +46,49 @@ def closing(tokens: int) -> bytes:
     return event(choice("stop")) + event([], usage=usage) + done
 
 
+def candidate(text: str, **more: object) -> bytes:
+    details = [{"modality": "TEXT", "tokenCount": 9}]
+    usage = {"promptTokenCount": 9, "candidatesTokenCount": 1, "totalTokenCount": 10}
+    chunk = {
+        "candidates": [
+            {"content": {"parts": [{"text": text}], "role": "model"}, "index": 0} | more
+        ],
+        "usageMetadata": usage | {"promptTokensDetails": details},
+        "modelVersion": "benchmark-model",
+        "responseId": "0123456789abcdefghijklm",
+    }
+    return http_chunk(f"data: {json.dumps(chunk)}\r\n\r\n".encode())
+
+
+def frame(name: str, **members: object) -> bytes:
+    from svir.core.wire.framing.eventstream import framed  # The contenders import this module.
+
+    headers = {":event-type": name, ":content-type": "application/json", ":message-type": "event"}
+    payload = json.dumps(members | {"p": "abcdefghijklmnopqrstuvwxyzABCDEF"}, separators=(",", ":"))
+    return http_chunk(framed(headers, payload.encode()))
+
+
+def converse_closing(tokens: int) -> bytes:
+    usage = {"inputTokens": 9, "outputTokens": tokens, "totalTokens": tokens + 9}
+    stop = frame("contentBlockStop", contentBlockIndex=0) + frame(
+        "messageStop", stopReason="end_turn"
+    )
+    return stop + frame("metadata", usage=usage, metrics={"latencyMs": 1}) + http_chunk(b"")
+
+
+@functools.cache
+def stream_for(word: bytes | None) -> tuple[bytes, bytes, Callable[[int], bytes]]:
+    """The opening, a token and the closing, by the word before the model in the path."""
+    if word == b"models":
+        end = candidate("", finishReason="STOP") + http_chunk(b"")
+        return HEAD, candidate(PIECE), lambda tokens: end
+    if word == b"model":
+        head = HEAD.replace(b"text/event-stream", b"application/vnd.amazon.eventstream")
+        token = frame("contentBlockDelta", contentBlockIndex=0, delta={"text": PIECE})
+        return head + frame("messageStart", role="assistant"), token, converse_closing
+    return OPENING, TOKEN, closing
+
+
 def whole(tokens: int) -> bytes:
     message = {"role": "assistant", "content": PIECE * tokens}
     usage = {"prompt_tokens": 9, "completion_tokens": tokens, "total_tokens": tokens + 9}
@@ -74,19 +119,21 @@ async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> N
             if b"/embeddings" in head:
                 writer.write(vectors(len(request["input"])))
                 continue
-            tokens, gap = map(int, request["model"].split(":"))
-            if not request.get("stream"):
+            in_path = re.search(rb"/(models?)/(\d+)(?::|%3a)(\d+)", head)
+            tokens, gap = map(int, in_path.groups()[1:] if in_path else request["model"].split(":"))
+            if not (in_path or request.get("stream")):
                 writer.write(whole(tokens))
                 continue
+            opening, token, close = stream_for(in_path and in_path[1])
             if not gap:
-                writer.write(OPENING + TOKEN * tokens + closing(tokens))
+                writer.write(opening + token * tokens + close(tokens))
                 continue
-            writer.write(OPENING)
+            writer.write(opening)
             for _ in range(tokens):
-                writer.write(TOKEN)
+                writer.write(token)
                 await writer.drain()
                 await asyncio.sleep(gap / 1000)
-            writer.write(closing(tokens))
+            writer.write(close(tokens))
     except (asyncio.IncompleteReadError, ConnectionError):
         writer.close()
 

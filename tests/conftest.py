@@ -19,8 +19,9 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def plain_environment(monkeypatch):
     for name in os.environ:
-        if re.search("^(OPENAI|ANTHROPIC|OTEL)_|_PROXY$", name, re.IGNORECASE):
+        if re.search("^(OPENAI|ANTHROPIC|GOOGLE|GEMINI|AWS|OTEL)_|_PROXY$", name, re.IGNORECASE):
             monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     yield
     structlog.reset_defaults()
 
@@ -32,6 +33,11 @@ def engine(request):
 
 @pytest.fixture(params=["chat", "messages", "responses"])
 def api(request):
+    return request.param
+
+
+@pytest.fixture(params=["gemini", "converse"])
+def cloud(request):
     return request.param
 
 

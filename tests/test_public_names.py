@@ -94,6 +94,13 @@ def test_imports_run_one_way(folder, forbidden):
 def test_optional_packages_are_not_imported_until_they_are_used():
     code = "import sys, svir, svir.layers, svir.server, svir.testing; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert {"pydantic", "aiohttp", "redis", "httpx", "structlog", "opentelemetry"}.isdisjoint(
-        loaded
-    )
+    assert {
+        "botocore",
+        "google",
+        "pydantic",
+        "aiohttp",
+        "redis",
+        "httpx",
+        "structlog",
+        "opentelemetry",
+    }.isdisjoint(loaded)

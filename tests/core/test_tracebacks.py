@@ -1,33 +1,19 @@
 """No credential is in any frame that an error keeps."""
 
-import io
-import logging
 import math
-import traceback
 from functools import partial
 
 import httpx
 import pytest
-import structlog
-from rich.console import Console
-from rich.traceback import Traceback
 
 import svir
 from svir import Client, Request
 from svir.layers import Auth, RedisStore, Token, standard
 from svir.testing import FakeServer, FakeService
 from tests.support import REQUEST, mock_http, unused_port
+from tests.support.tracebacks import shown_by_loggers
 
 KEY = "sk-" + "0123456789abcdef" * 10  # Long enough for the loggers to shorten it.
-
-
-def shown_by_loggers(error):
-    info = type(error), error, error.__traceback__.tb_next  # Not the test's own frame.
-    console = Console(file=io.StringIO(), width=500)
-    console.print(Traceback.from_exception(*info, show_locals=True))
-    plain = traceback.TracebackException(*info, capture_locals=True)
-    as_json = structlog.processors.dict_tracebacks(logging.getLogger(), "", {"exc_info": info})
-    return console.file.getvalue() + "".join(plain.format()) + str(as_json)
 
 
 async def assert_clean(call, kind=svir.Error):

@@ -6,10 +6,10 @@ import httpx
 import pytest
 
 from svir.server import http_client
-from tests.support import CLIENTS, Pieces, mock_http, recorded
+from tests.support import ALL_CLIENTS, Pieces, body_of, mock_http, recorded
 from tests.support.gateway import READERS, SDK_ERRORS, ask, sdk_for
 
-CASES = recorded("replies")
+CASES = recorded("replies") + [case for case in recorded("clouds") if "whole" not in case["expect"]]
 # The SDK warns of a server tool's block that its types do not know.
 pytestmark = pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")
 FINISHES = {
@@ -27,12 +27,12 @@ FINISHES = {
 @pytest.mark.parametrize("case", CASES, ids=[case["name"] for case in CASES])
 async def test_a_recorded_reply_reads_as_stated_in_every_sdk(case):
     def upstream(request):
-        pieces = Pieces([case["body"].encode()], case.get("cut", False))
+        pieces = Pieces([body_of(case)], case.get("cut", False))
         return httpx.Response(case.get("status", 200), headers=case.get("headers"), stream=pieces)
 
     async with (
         mock_http(upstream) as http,
-        CLIENTS[case["api"]]("https://mock.invalid", http=http) as stack,
+        ALL_CLIENTS[case["api"]]("https://mock.invalid", http=http) as stack,
         http_client(stack) as into_the_stack,
     ):
         for api, reader in READERS.items():
@@ -56,6 +56,8 @@ def compare(reading, expected, api, stream):
         {"id": id, "name": name, "arguments": json.loads(arguments)}
         for id, name, arguments in reading["calls"]
     ]
+    for wanted, call in zip(expected["calls"], reading["calls"], strict=False):
+        assert "id" in wanted or call.pop("id")
     if api == "messages":  # There a call's input must be an object.
         expected["calls"] = [c | {"arguments": c["arguments"] or {}} for c in expected["calls"]]
     if api == "messages" and expected.get("usage", True) is None:  # Its schema demands numbers.

@@ -18,7 +18,10 @@ from tests.support import chat, delta, served
 from tests.support.gateway import HI, PATHS, SDK_ERRORS, ask, body, sdk_for
 from tests.support.replies import (
     CALLED,
+    CLOUD_TOOL_TURNS,
+    CONVERSE_BLOCKS,
     FOUND,
+    GEMINI_PARTS,
     PAGE,
     SAID,
     SEARCHES,
@@ -54,19 +57,30 @@ def next_turns(api, reply):
             {"role": "tool", "tool_call_id": said["tool_calls"][0]["id"], "content": "Noon."},
         ]
     if api == "messages":
-        [use] = [each for each in reply["content"] if each["type"] == "tool_use"]
+        use = next(each for each in reply["content"] if each["type"] == "tool_use")
         result = {"type": "tool_result", "tool_use_id": use["id"], "content": "Noon."}
         return [
             *HI,
             {"role": "assistant", "content": reply["content"]},
             {"role": "user", "content": [result]},
         ]
-    [call] = [each for each in reply["output"] if each["type"] == "function_call"]
+    call = next(each for each in reply["output"] if each["type"] == "function_call")
     return [
         *HI,
         *reply["output"],
         {"type": "function_call_output", "call_id": call["call_id"], "output": "Noon."},
     ]
+
+
+@each_way
+async def test_any_sdk_runs_a_signed_tool_loop_on_each_cloud(cloud, api, stream):
+    async with relay(api, cloud, CLOUD_TOOL_TURNS[cloud], "ok") as (upstream, sdk):
+        await ask(sdk, api, stream, next_turns(api, await ask(sdk, api, stream)))
+    sent = upstream.requests[1].body
+    if cloud == "gemini":
+        assert sent["contents"][1]["parts"][-3:] == GEMINI_PARTS  # After any unsigned thought.
+    else:
+        assert sent["messages"][1]["content"] == CONVERSE_BLOCKS
 
 
 @each_way

@@ -1,13 +1,16 @@
 """What several test modules need."""
 
 import asyncio
+import base64
 import json
 import os
 import shutil
 import socket
+import struct
 import subprocess
 import sys
 import time
+import zlib
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
@@ -25,6 +28,7 @@ CLIENTS = {
     "messages": Client.anthropic,
     "responses": Client.openai_responses,
 }
+ALL_CLIENTS = CLIENTS | {"gemini": Client.gemini, "converse": Client.bedrock}
 
 
 def answer(text="Noon.", *, input=10, output=5, **fields):
@@ -48,7 +52,7 @@ async def turns(count=20):
 async def served(*replies, api="chat", keep_alive=None, **options):
     async with (
         FakeServer(*replies, keep_alive=keep_alive) as server,
-        CLIENTS[api](server.url, **options) as client,
+        ALL_CLIENTS[api](server.url, **options) as client,
     ):
         yield server, client
 
@@ -95,6 +99,10 @@ def recorded(name):
     return [json.loads(line) for file in files for line in file.read_bytes().splitlines()]
 
 
+def body_of(case):
+    return case["body"].encode() if "body" in case else base64.b64decode(case["body_base64"])
+
+
 def mock_http(handler):
     return httpx.AsyncClient(transport=httpx.MockTransport(handler), trust_env=False)
 
@@ -106,7 +114,7 @@ async def read(pieces, *, api="chat", status=200, headers=None, cut=False, **opt
     events = []
     async with (
         mock_http(lambda request: response) as http,
-        CLIENTS[api]("https://mock.invalid", http=http, **options) as client,
+        ALL_CLIENTS[api]("https://mock.invalid", http=http, **options) as client,
     ):
         try:
             async with client.stream(REQUEST) as stream:
@@ -134,7 +142,23 @@ def comparable(result):
     return (result.kind, result.retryable) if isinstance(result, Error) else result
 
 
+def frames(*events):
+    """Amazon's binary framing of pairs of an event's type and its payload."""
+    written = b""
+    for name, payload in events:
+        kind = "exception" if name.endswith("Exception") else "event"
+        fields = {":message-type": kind, f":{kind}-type": name}.items()
+        head = b"".join(bytes([len(k), *k.encode(), 7, 0, len(v), *v.encode()]) for k, v in fields)
+        body = json.dumps(payload).encode()
+        frame = struct.pack(">II", len(head) + len(body) + 16, len(head))
+        frame += zlib.crc32(frame).to_bytes(4) + head + body
+        written += frame + zlib.crc32(frame).to_bytes(4)
+    return written
+
+
 _FINISHED = {
+    "gemini": sse({"candidates": [{"finishReason": "STOP"}]}),
+    "converse": frames(("messageStop", {"stopReason": "end_turn"})),
     "chat": chat(),
     "messages": sse({"type": "message_stop"}),
     "responses": sse({"type": "response.completed"}),
@@ -149,10 +173,19 @@ async def sent(request=REQUEST, url="https://mock.invalid", *, api="chat", **opt
         seen.append(http_request)
         return httpx.Response(200, content=_FINISHED[api])
 
-    async with mock_http(handler) as http, CLIENTS[api](url, http=http, **options) as client:
+    async with mock_http(handler) as http, ALL_CLIENTS[api](url, http=http, **options) as client:
         await client.complete(request)
     seen[0].json = json.loads(seen[0].content)
     return seen[0]
+
+
+async def provider_at(url, api):
+    async with (
+        mock_http(lambda request: httpx.Response(200, content=_FINISHED[api])) as http,
+        ALL_CLIENTS[api](url, http=http) as client,
+        client.stream(REQUEST) as stream,
+    ):
+        return stream.response.provider
 
 
 def unused_port():

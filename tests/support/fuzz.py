@@ -11,10 +11,22 @@ import time
 from collections import Counter
 from contextlib import suppress
 
+from botocore.eventstream import EventStreamBuffer
+
 from svir import Completion, Error, Limits, Request
-from tests.support import ROOT, chat, comparable, delta, read, sent
+from tests.support import ROOT, chat, comparable, delta, frames, read, sent
 from tests.support.bodies import BODIES
-from tests.support.replies import CALLED, SAID, SEARCHES, THOUGHT, TOOL_TURNS
+from tests.support.replies import (
+    ALL_TOOL_TURNS,
+    CALLED,
+    CLOUD_SEARCHES,
+    CONVERSE_BLOCKS,
+    GEMINI_PARTS,
+    SAID,
+    SEARCHES,
+    THOUGHT,
+    candidate,
+)
 
 STORED = [(ROOT / f"tests/fixtures/request-v{n}.json").read_bytes() for n in (1, 2)]
 DOCUMENTS = {
@@ -23,6 +35,8 @@ DOCUMENTS = {
     },
     "messages": {"content": [{"type": "tool_use", "name": "t"}], "stop_reason": "tool_use"},
     "responses": {"status": "completed", "output": [THOUGHT, SAID, CALLED]},
+    "gemini": candidate(*GEMINI_PARTS, finish="STOP"),
+    "converse": {"output": {"message": {"content": CONVERSE_BLOCKS}}, "stopReason": "tool_use"},
 }
 SCRAPS = [
     b"\r",
@@ -67,6 +81,10 @@ KEYS = [
     "name",
     "code",
     "data",
+    "thought",
+    "toolUse",
+    "image",
+    "promptFeedback",
 ]
 WORDS = [
     "<think>",
@@ -116,19 +134,36 @@ def damaged(random, body):
     return body
 
 
+def with_damaged_frames(random, body):
+    """Mostly inside frames whose checksums are right, since no other damage gets past them."""
+    if random.random() < 0.2:
+        return damaged(random, body)
+    (buffer := EventStreamBuffer()).add_data(body)
+    events = [(each.headers[":event-type"], json.loads(each.payload)) for each in buffer]
+    for _ in range(random.randint(1, 3)):
+        index, way = random.randrange(len(events)), random.random()
+        name, payload = events[index]
+        if way < 0.7:
+            events[index] = name, with_a_changed_value(random, payload)
+        elif way < 0.85:
+            events[index] = random.choice([*events, ("throttlingException", {})])[0], payload
+        else:
+            events[index : index + 1] = random.choices(events, k=random.randint(0, 2))
+    return frames(*events)
+
+
 def cut_at_random(random, whole):
     cuts = sorted(random.choices(range(len(whole) + 1), k=random.choice([1, 5, 50])))
     return [whole[start:end] for start, end in zip([0, *cuts], [*cuts, None], strict=True)]
 
 
 async def a_reply(random):
-    api = random.choice(list(TOOL_TURNS))
-    whole = (
-        random.choice([TOOL_TURNS, SEARCHES])[api]
-        if random.random() < 0.85
-        else json.dumps(DOCUMENTS[api]).encode()
-    )
-    body = damaged(random, whole)
+    api = random.choice(list(ALL_TOOL_TURNS))
+    if random.random() < 0.15:
+        body = damaged(random, json.dumps(DOCUMENTS[api]).encode())
+    else:
+        whole = random.choice([ALL_TOOL_TURNS, SEARCHES | CLOUD_SEARCHES])[api]
+        body = (with_damaged_frames if api == "converse" else damaged)(random, whole)
     options = {"api": api, "status": random.choice([200] * 19 + [400])}
     if random.random() < 0.1:
         options["limits"] = Limits(
@@ -161,7 +196,7 @@ async def a_stored_request(random):
         assert Request.from_json(request.to_json()) == request
         await sent(
             request.replace(messages=request.messages[1:], seed=None, stop=(), tools=()),
-            api=random.choice(list(TOOL_TURNS)),
+            api=random.choice(list(ALL_TOOL_TURNS)),
         )
     except Error as error:
         return error.kind

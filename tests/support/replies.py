@@ -1,6 +1,6 @@
 """A reply of each wire API with all that a turn can hold: signed reasoning, text and a call."""
 
-from tests.support import delta, sse
+from tests.support import delta, frames, sse
 
 
 def block(index, start, *deltas):
@@ -30,6 +30,28 @@ def item(index, body, *events):
 
 def response(*events, end="completed", **fields):
     return sse(*events, {"type": f"response.{end}", "response": {"id": "resp_1", **fields}})
+
+
+def candidate(*parts, finish=None, **members):
+    content = {"role": "model", "parts": parts}
+    return {"candidates": [{"content": content, "finishReason": finish, **members}]}
+
+
+def content_block(index, *deltas, start=None):
+    if start:
+        yield "contentBlockStart", {"contentBlockIndex": index, "start": start}
+    for each in deltas:
+        yield "contentBlockDelta", {"contentBlockIndex": index, "delta": each, "p": "abc"}
+    yield "contentBlockStop", {"contentBlockIndex": index}
+
+
+def conversed(*events, stop="end_turn", **usage):
+    return frames(
+        ("messageStart", {"role": "assistant"}),
+        *events,
+        ("messageStop", {"stopReason": stop}),
+        ("metadata", {"usage": {"inputTokens": 9, "outputTokens": 1, **usage}}),
+    )
 
 
 DETAILS = [
@@ -91,6 +113,44 @@ TOOL_TURNS = {
     ),
 }
 
+# The base64 of "SIGNED" is "U0lHTkVE", and these two APIs' signed data is base64.
+GEMINI_PARTS = [
+    {"text": "Marée 🌊", "thoughtSignature": "U0lHTkVEMQ=="},
+    {"functionCall": {"name": "tide", "args": {"port": "Brest"}}, "thoughtSignature": "U0lHTkVE"},
+    {"functionCall": {"name": "tide", "args": {"port": "Cork"}}},
+]
+CONVERSE_BLOCKS = [
+    {"reasoningContent": {"reasoningText": {"text": "hm", "signature": "U0lHTkVEMQ=="}}},
+    {"reasoningContent": {"redactedContent": "U0lHTkVE"}},
+    {"text": "Marée 🌊"},
+    {"toolUse": {"toolUseId": "tooluse_1", "name": "tide", "input": {"port": "Brest"}}},
+]
+CLOUD_TOOL_TURNS = {
+    "gemini": sse(
+        candidate({"text": "hm", "thought": True}),
+        *map(candidate, GEMINI_PARTS),
+        candidate(finish="STOP")
+        | {"usageMetadata": {"promptTokenCount": 9, "candidatesTokenCount": 1}},
+    ),
+    "converse": conversed(
+        *content_block(
+            0,
+            {"reasoningContent": {"text": "hm"}},
+            {"reasoningContent": {"signature": "U0lHTkVEMQ=="}},
+        ),
+        *content_block(1, CONVERSE_BLOCKS[1]),
+        *content_block(2, {"text": "Marée "}, {"text": "🌊"}),
+        *content_block(
+            3,
+            {"toolUse": {"input": '{"port":'}},
+            {"toolUse": {"input": '"Brest"}'}},
+            start={"toolUse": {"toolUseId": "tooluse_1", "name": "tide"}},
+        ),
+        stop="tool_use",
+    ),
+}
+ALL_TOOL_TURNS = TOOL_TURNS | CLOUD_TOOL_TURNS
+
 PAGE = {"url": "https://example.com/tides", "title": "Tides for ann@example.com"}
 CITED = {
     "chat": {"type": "url_citation", "url_citation": PAGE | {"content": "At noon."}},
@@ -132,5 +192,29 @@ SEARCHES = {
         instructions="Be brief.",
         service_tier="flex",
         usage={"input_tokens": 9, "output_tokens": 1, "cost": 0.25},
+    ),
+}
+
+CODE = {"executableCode": {"language": "PYTHON", "code": "print('ann@example.com')"}}
+GROUNDING = {"groundingChunks": [{"web": {"uri": PAGE["url"], "title": PAGE["title"]}}]}
+SERVER_USE = {"toolUseId": "s1", "name": "nova_grounding", "type": "server_tool_use"}
+CONVERSE_CITED = {
+    "title": PAGE["title"],
+    "sourceContent": [{"text": "At noon."}],
+    "location": {"web": {"url": PAGE["url"]}},
+}
+CLOUD_SEARCHES = {
+    "gemini": sse(
+        candidate(CODE),
+        candidate({"text": "Noon, ann@example.com"}, finish="STOP", groundingMetadata=GROUNDING),
+    ),
+    "converse": conversed(
+        *content_block(
+            0, {"toolUse": {"input": '{"query": "ann@example.com"}'}}, start={"toolUse": SERVER_USE}
+        ),
+        *content_block(
+            1, {"toolResult": [{"text": "Found."}]}, start={"toolResult": {"toolUseId": "s1"}}
+        ),
+        *content_block(2, {"text": "Noon, ann@example.com"}, {"citation": CONVERSE_CITED}),
     ),
 }

@@ -24,6 +24,7 @@ from svir.core.runtime.threads import Threads
 from svir.core.service import Layer, Service, layer
 from svir.core.stream.event_stream import EventStream
 from svir.core.tracebacks import handles_credentials
+from svir.core.transport import aws
 from svir.core.transport.http_service import HttpService
 from svir.core.transport.options import EngineName, Options
 from svir.core.wire.api import Api
@@ -132,6 +133,7 @@ class Client:
 
         Without a `url`, `ANTHROPIC_BASE_URL` and `ANTHROPIC_API_KEY` apply. The API demands
         `max_tokens`, so a request with none gets `default_max_tokens`. `think` is "keep".
+        A URL of Vertex or of Bedrock Mantle reaches Claude there.
         """
         return cls._connect(Messages(default_max_tokens=default_max_tokens), url, layers, options)
 
@@ -145,6 +147,44 @@ class Client:
         Nothing is stored on the server: the request is the conversation. `think` is "keep".
         """
         return cls._connect(Responses(), url, layers, options)
+
+    @classmethod
+    @handles_credentials
+    def gemini(
+        cls, url: str | None = None, *, layers: Iterable[Layer] = (), **options: Unpack[Options]
+    ) -> Self:
+        """A client for Google's Gemini API, with the options of `openai` up to `engine`.
+
+        A bare host gets `/v1beta`. Without a `url`, `GOOGLE_API_KEY` or `GEMINI_API_KEY` applies.
+        For Vertex, give its URL up to the location, and an `Auth` layer for its token.
+        """
+        from svir.core.wire.gemini import Gemini  # Most programs never need to import it.
+
+        return cls._connect(Gemini(), url, layers, options)
+
+    @classmethod
+    @handles_credentials
+    def bedrock(
+        cls,
+        url: str | None = None,
+        *,
+        region: str | None = None,
+        credentials: object = None,
+        layers: Iterable[Layer] = (),
+        **options: Unpack[Options],
+    ) -> Self:
+        """A client for Bedrock's ConverseStream, with the options of `openai` up to `engine`.
+
+        `api_key` goes as a Bearer token. `credentials` are botocore's, and sign each attempt, which
+        needs the `aws` extra. With no `url` and neither of those, `AWS_BEARER_TOKEN_BEDROCK` and
+        then botocore's own chain apply. `region` is by default the URL's, or `AWS_REGION`.
+        """
+        from svir.core.wire.converse import Converse
+
+        url, options["api_key"], signer = aws.resolve(
+            url, region, options.get("api_key"), credentials
+        )
+        return cls(HttpService(Converse(), url, options, signer), layers)
 
     @classmethod
     def _connect(cls, api: Api, url: str | None, layers: Iterable[Layer], options: Options) -> Self:

@@ -2,22 +2,35 @@
 
 import asyncio
 import json
+import re
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Self, cast
+from urllib.parse import unquote
 
 from svir import Completed, Completion, ConfigError, Error, ErrorKind, Model, Request
 from svir.core.model.stored import encode
+from svir.core.wire.chat.encode_reply import ChatWriter
 from svir.core.wire.embedding import list_of_vectors
-from svir.core.wire.served import ROUTES, list_of_models
+from svir.core.wire.messages.encode_reply import MessagesWriter
+from svir.core.wire.responses.encode_reply import ResponsesWriter
+from svir.core.wire.served import list_of_models
 from svir.core.wire.writer import Writer
+from svir.testing.clouds import MODELS, ConverseWriter, GeminiWriter, reply_with, texts_in
 from svir.testing.connection import Connection
 from svir.testing.script import Script, Step, steps_of
 from svir.testing.vectors import with_vectors
 
 _CUTS = (ErrorKind.TRANSPORT, ErrorKind.TRUNCATED_STREAM)
+_WRITERS: dict[str, type[Writer]] = {
+    "responses": ResponsesWriter,
+    **dict.fromkeys(("messages", "streamRawPredict", "rawPredict"), MessagesWriter),
+    **dict.fromkeys(("streamGenerateContent", "generateContent"), GeminiWriter),
+    **dict.fromkeys(("converse-stream", "converse"), ConverseWriter),
+}
+_EMBEDDING_ROUTES = ("embeddings", "batchEmbedContents", "embedContent", "predict", "invoke")
 _STATUSES = {
     ErrorKind.TIMEOUT: (504, None),
     ErrorKind.RATE_LIMITED: (429, None),
@@ -126,7 +139,7 @@ class FakeServer:
         self, connection: Connection, method: str, path: str, headers: dict[str, str], body: bytes
     ) -> None:
         if method == "GET":
-            return await _send_json(connection, 200, list_of_models([Model(id="fake")]))
+            return await _send_json(connection, 200, list_of_models([Model(id="fake")]) | MODELS)
         request = ReceivedRequest(path=path, headers=headers, body=json.loads(body))
         self.requests.append(request)
         try:
@@ -157,26 +170,24 @@ class FakeServer:
         if reply._status == 200 and not any(isinstance(step, bytes) for step in steps):
             steps = steps_of(cast(Script, steps))
             if _embeds(request):
-                texts = request.body["input"]
-                texts = [texts] if isinstance(texts, str) else texts
-                steps = with_vectors(steps, texts, request.body.get("dimensions"))
+                steps = with_vectors(steps, *_texts(request))
                 return await _play_whole(
                     connection, steps, partial(_vectors, request), reply._headers
                 )
-            if not request.body.get("stream"):
+            if not _streams(request):
                 return await _play_whole(connection, steps, writer.whole, reply._headers)
             done = next((each.completion for each in steps if isinstance(each, Completed)), None)
             writer.id = (done and done.id) or "fake"
             writer.model = (done and done.model) or writer.model
             writer.begin()
-        kind = "text/event-stream" if reply._status == 200 else "application/json"
+        kind = writer.content_type if reply._status == 200 else "application/json"
         await connection.send_head(reply._status, {"content-type": kind} | reply._headers)
         await connection.send(writer.take())
         for step in steps:
             if isinstance(step, bytes | str):
                 await connection.send(step.encode() if isinstance(step, str) else step)
             elif isinstance(step, int | float):
-                await self._pause(connection, step)
+                await self._pause(connection, step, writer.keep_alive)
             elif isinstance(step, Completed):
                 writer.end(step.completion)
                 break
@@ -190,27 +201,45 @@ class FakeServer:
                 await connection.send(writer.take())
         return await connection.end(writer.take())
 
-    async def _pause(self, connection: Connection, seconds: float) -> None:
+    async def _pause(self, connection: Connection, seconds: float, ping: bytes) -> None:
         while self._keep_alive and seconds > self._keep_alive:
             await asyncio.sleep(self._keep_alive)
-            await connection.send(b": keep-alive\n\n")
+            await connection.send(b": keep-alive\n\n" if ping else b"")
             seconds -= self._keep_alive
         await asyncio.sleep(seconds)
 
 
+def _route(request: ReceivedRequest) -> str:
+    """The last word of its path."""
+    return re.split("[/:]", request.path.partition("?")[0])[-1]
+
+
 def _embeds(request: ReceivedRequest) -> bool:
-    return request.path.partition("?")[0].endswith("/embeddings")
+    return _route(request) in _EMBEDDING_ROUTES
+
+
+def _streams(request: ReceivedRequest) -> bool:
+    return bool(request.body.get("stream")) or "stream" in _route(request)
+
+
+def _texts(request: ReceivedRequest) -> tuple[list[str], int | None]:
+    if _route(request) != "embeddings":
+        return texts_in(request.body)
+    texts = request.body["input"]
+    return [texts] if isinstance(texts, str) else texts, request.body.get("dimensions")
 
 
 def _vectors(request: ReceivedRequest, done: Completion) -> object:
+    if _route(request) != "embeddings":
+        return reply_with(done.vectors, done.usage.input if done.usage else 0, request.body)
     as_base64 = request.body.get("encoding_format") == "base64"
     return list_of_vectors(done.vectors, done.usage, request.body["model"], as_base64=as_base64)
 
 
 def _writer_for(request: ReceivedRequest) -> Writer:
-    path = request.path.partition("?")[0]
-    served = ROUTES.get("/" + path.rpartition("/")[2]) or ROUTES["/chat/completions"]
-    return served.writer(Request(str(request.body.get("model") or "fake")), verbatim=True)
+    in_the_path = re.search("/models?/([^/:]+)", request.path)
+    model = request.body.get("model") or (unquote(in_the_path[1]) if in_the_path else "fake")
+    return _WRITERS.get(_route(request), ChatWriter)(Request(str(model)), verbatim=True)
 
 
 async def _play_whole(

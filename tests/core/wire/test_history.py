@@ -41,6 +41,16 @@ def test_a_call_that_was_never_answered_gets_an_error(api):
     assert [found[1], *found[-2:]] == ["The call was not run.", "B", "The call was not run."]
 
 
+def test_each_call_with_a_repeated_id_gets_a_result(api):
+    request = REQUEST.message(calls("a", "a")).message(Message.tool_result("a", "A"))
+    assert outline(request, api)[2:] == ["A", "The call was not run."]
+
+
+def test_an_unanswered_call_gets_an_error_when_a_later_one_has_its_result(api):
+    request = REQUEST.message(calls("a")).message(calls("b")).message(Message.tool_result("b", "B"))
+    assert outline(request, api) == ["a", "The call was not run.", "b", "B"]
+
+
 def test_a_result_whose_call_is_gone_becomes_text_unless_the_server_has_the_call(api):
     request = REQUEST.assistant("Hm.").message(Message.tool_result("gone", "Noon."))
     assert outline(request, api)[1:] == ["The result of an earlier tool call:\nNoon."]

@@ -8,16 +8,18 @@ from hypothesis import strategies as st
 from svir import Image, Message, Request, Tool, ToolCall, ToolResult
 from tests.support import read
 from tests.support.fuzz import one_round
-from tests.support.replies import TOOL_TURNS
+from tests.support.replies import ALL_TOOL_TURNS, TOOL_TURNS
 
 
-@given(st.sampled_from(sorted(TOOL_TURNS)), st.sampled_from([b"\n", b"\r", b"\r\n"]), st.data())
+@given(st.sampled_from(sorted(ALL_TOOL_TURNS)), st.sampled_from([b"\n", b"\r", b"\r\n"]), st.data())
 def test_any_split_of_a_replys_bytes_gives_the_same_events_and_completion(api, newline, data):
-    body = TOOL_TURNS[api].replace(b"\\u00e9", "é".encode()).replace(b"\n", newline)
+    body = ALL_TOOL_TURNS[api]
+    if api != "converse":  # Its frames are binary.
+        body = body.replace(b"\\u00e9", "é".encode()).replace(b"\n", newline)
     cuts = sorted(data.draw(st.lists(st.integers(0, len(body)))))
     pieces = [body[start:end] for start, end in zip([0, *cuts], [*cuts, None], strict=True)]
     events, done = asyncio.run(read(pieces, api=api))
-    assert (events, done) == asyncio.run(read(TOOL_TURNS[api], api=api))
+    assert (events, done) == asyncio.run(read(ALL_TOOL_TURNS[api], api=api))
     assert (done.text, done.calls[0].parse(dict)) == ("Marée 🌊", {"port": "Brest"})
 
 

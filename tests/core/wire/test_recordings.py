@@ -7,32 +7,38 @@ import random
 import pytest
 
 from svir import Error
-from tests.support import comparable, cut_into, read, recorded
+from tests.support import body_of, comparable, cut_into, read, recorded
 
-CASES = recorded("replies")
+CASES = recorded("replies") + recorded("clouds")
 
 
-@pytest.mark.parametrize("name", ["replies", "requests"])
+@pytest.mark.parametrize("name", ["replies", "requests", "clouds"])
 def test_the_recordings_are_here_when_they_were_promised(name):
     if not recorded(name) and not os.environ.get("SVIR_RECORDINGS"):
         pytest.skip("No recordings. Name their folder in SVIR_RECORDINGS.")
-    assert {case["api"] for case in recorded(name)} == {"chat", "messages", "responses"}
+    assert len({case["api"] for case in recorded(name)}) >= 2
 
 
 @pytest.mark.parametrize("case", CASES, ids=[case["name"] for case in CASES])
 async def test_a_recorded_reply_reads_as_expected_whole_and_in_pieces(case):
-    body = case["body"].encode()
+    body = body_of(case)
     options = {name: case[name] for name in ("api", "status", "headers", "cut") if name in case}
     events, result = await read(body, **options)
 
     reading = reading_of(result)
+    reading["whole"] = reading.get("finish") in ("stop", "tool_calls")
+    for expected, call in zip(
+        case["expect"].get("calls", ()), reading.get("calls", ()), strict=False
+    ):
+        assert "id" in expected or call.pop("id")
     if case["expect"].get("error") is True and "error" in reading:
         reading["error"] = True
     assert {name: reading.get(name) for name in case["expect"]} == case["expect"], result
 
-    size = random.Random(case["name"]).randint(1, 9) + len(body) // 4000
-    cut_events, cut_result = await read(cut_into(body, size), **options)
-    assert (cut_events, comparable(cut_result)) == (events, comparable(result))
+    sizes = [random.Random(case["name"]).randint(1, 9) + len(body) // 4000]
+    for size in sizes + [1] * (case["api"] in ("gemini", "converse")):
+        cut_events, cut_result = await read(cut_into(body, size), **options)
+        assert (cut_events, comparable(cut_result)) == (events, comparable(result))
 
 
 def reading_of(result):

@@ -10,7 +10,7 @@ from svir.core.model.parts import Text
 from svir.core.model.request import Request
 
 # A batch may have 300,000 tokens, and a token is at least a byte.
-_BATCH_BYTES = 300_000
+BATCH_BYTES = 300_000
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -38,14 +38,14 @@ def checked(texts: list[str]) -> list[str]:
     return texts
 
 
-def batches(texts: Iterable[str], most: int) -> Iterator[list[str]]:
+def batches(texts: Iterable[str], most: int, most_bytes: int = BATCH_BYTES) -> Iterator[list[str]]:
     batch: list[str] = []
-    room = _BATCH_BYTES
+    room = most_bytes
     for text in texts:
         size = len(text) if text.isascii() else len(text.encode(errors="replace"))
         if batch and (len(batch) == most or size > room):
             yield batch
-            batch, room = [], _BATCH_BYTES
+            batch, room = [], most_bytes
         batch.append(text)
         room -= size
     if batch:

@@ -6,7 +6,7 @@ from typing import Any, SupportsIndex
 
 from svir.core.errors import ConfigError
 
-KEY_HEADERS = frozenset({"authorization", "x-api-key", "api-key"})
+KEY_HEADERS = frozenset({"authorization", "x-api-key", "api-key", "x-goog-api-key"})
 
 _NAME = re.compile(r"[!#$%&'*+.^_`|~0-9a-z-]+")
 _NOT_TEXT = re.compile("[\x00-\x08\x0a-\x1f\x7f\ud800-\udfff]")

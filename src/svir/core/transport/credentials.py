@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from urllib.parse import quote
 
 from svir.core.errors import ConfigError, Error
@@ -45,9 +45,9 @@ class Credentials:
             raise self._plain_http()
         return headers
 
-    def scrub(self, error: Error, sent: Mapping[str, str], on_the_wire: Mapping[str, str]) -> None:
+    def scrub(self, error: Error, sent: Iterable[str], on_the_wire: Mapping[str, str]) -> None:
         """Cut every credential out of all that an error quotes, and only then bound it."""
-        values = (*sent.values(), *self._headers.values(), *self._key_headers.values())
+        values = (*sent, *self._headers.values(), *self._key_headers.values())
         secrets = [*(each for each in values if isinstance(each, Secret)), *self._endpoint.secrets]
         secrets += [value for name, value in on_the_wire.items() if _SECRET_NAME.search(name)]
         pattern = _pattern(secrets)

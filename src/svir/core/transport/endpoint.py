@@ -19,7 +19,7 @@ _WELL_KNOWN = {
     r"api\.cognitive\.microsoft\.com": "azure.ai.openai",
     r"ai\.azure\.com": "azure.ai.inference",
     r"bedrock[\w-]*\.[\w-]+\.(amazonaws\.com|api\.aws)": "aws.bedrock",
-    r"aws-external-anthropic\.[\w-]+\.(amazonaws\.com|api\.aws)": "aws.bedrock",
+    r"aws-external-anthropic\.[\w-]+\.(amazonaws\.com|api\.aws)": "aws.anthropic",
     r"generativelanguage\.googleapis\.com": "gcp.gemini",
     r"([\w-]+-)?aiplatform(\.\w+\.rep)?\.googleapis\.com": "gcp.vertex_ai",
     r"cohere\.(ai|com)": "cohere",
@@ -31,6 +31,7 @@ _WELL_KNOWN = {
     r"perplexity\.ai": "perplexity",
     r"x\.ai": "x_ai",
 }
+_PROVIDERS: dict[str | None, str] = {"aws.anthropic": "anthropic"}  # Anthropic itself runs it.
 _PASTED_PATH = re.compile(r"/(chat/completions|messages|responses)$")
 _DATED = re.compile(r"(^|&)api-version=\d{4}-")
 _SECRET_PARAMETER = re.compile(r"key|token|secret|password|^sig(nature)?$|^code$", re.IGNORECASE)
@@ -65,7 +66,9 @@ class Endpoint:
         well_known = _well_known(host)
         dated = parts.path.startswith("/openai") and bool(_DATED.search(parts.query))
         target = Target(
-            provider=provider or well_known or api.maker,
+            provider=provider
+            or _PROVIDERS.get(well_known, well_known)
+            or api.provider_at(parts.path),
             host=well_known,
             has_plain_paths=dated or host.endswith(".models.ai.azure.com"),
         )
@@ -91,9 +94,9 @@ class Endpoint:
             secrets=tuple(filter(None, (password or user, *in_query))),
         )
 
-    def url(self, path: str, query: str = "") -> str:
-        query = "&".join(filter(None, (self.query, query)))
-        return f"{self.base}{path}?{query}" if query else self.base + path
+    def with_query(self, url: str, query: str = "") -> str:
+        query = "&".join(filter(None, (self.query, query if query != self.query else "")))
+        return f"{url}?{query}" if query else url
 
     @property
     def is_loopback(self) -> bool:

@@ -2,10 +2,9 @@
 
 import asyncio
 import json
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from urllib.parse import urlencode
 
 from svir.core.call.meters import current_meter
 from svir.core.errors import BadRequestError, Error, ResponseLimitError
@@ -23,6 +22,7 @@ from svir.core.stream.event_stream import EventStream, start_stream
 from svir.core.stream.sink import Sink
 from svir.core.tracebacks import handles_credentials
 from svir.core.transport import exchange
+from svir.core.transport.aws import Signer
 from svir.core.transport.body import read_up_to
 from svir.core.transport.credentials import has_credential
 from svir.core.transport.engines.interface import RawResponse
@@ -32,6 +32,7 @@ from svir.core.transport.options import Options, resolve_options
 from svir.core.wire.api import Api, Outgoing, mentions_field
 from svir.core.wire.builder import CompletionBuilder
 from svir.core.wire.embedding import ENCODING_FORMAT, Embedder
+from svir.core.wire.listings import Listing
 from svir.core.wire.reader import not_this_api, response_too_large
 
 _REMEMBERED_MODELS = 1024
@@ -60,9 +61,11 @@ class _Vectors:
 
 
 class HttpService:
-    def __init__(self, api: Api, url: str | None, options: Options) -> None:
-        self._api = api
-        self._settings = settings = resolve_options(api, url, options)
+    def __init__(
+        self, api: Api, url: str | None, options: Options, signer: Signer | None = None
+    ) -> None:
+        self._api, self._signer = api, signer
+        self._settings = settings = resolve_options(api, url, options, signs=signer is not None)
         self._engines = PerLoop(settings.make_engine)
         self._avoided: dict[str, frozenset[str]] = {}
         self.endpoint = settings.endpoint.base + api.path
@@ -150,7 +153,7 @@ class HttpService:
             check_numbers(done.vectors)
             return done
 
-        for batch in batches(texts, embedder.most):
+        for batch in batches(texts, embedder.most, embedder.most_bytes):
             body = encode(embedder.body(request, batch, avoid))
             await self._post(embedder.path, {"accept": _JSON}, body, request, sink, read)
         vectors.is_whole = True
@@ -172,7 +175,8 @@ class HttpService:
         read: _Read,
     ) -> Completion:
         settings = self._settings
-        endpoint, headers = settings.endpoint.base + path.partition("?")[0], {}
+        endpoint, _, query = (settings.endpoint.base + path).partition("?")
+        url, headers, secrets = settings.endpoint.with_query(endpoint, query), {}, list[str]()
         reply = idle = None
         try:
             headers = settings.credentials.headers_with(request.headers)
@@ -180,7 +184,7 @@ class HttpService:
                 listed = name in headers and name != "accept"
                 headers[name] = f"{headers[name]},{value}" if listed else value
             engine = await self._engines.get()
-            url = settings.endpoint.url(*path.split("?"))
+            secrets = await self._sign("POST", url, headers, body)
             idle = IdleTimer(settings.idle_timeout, partial(self._fail, sink))
             if meter := current_meter.get():
                 meter.is_billable = True
@@ -188,11 +192,19 @@ class HttpService:
                 await exchange.raise_for_status(reply, idle)
                 return await read(reply, self._response(reply, endpoint), idle)
         except Error as error:
-            self._describe(error, endpoint, headers, reply)
+            self._describe(error, endpoint, headers, reply, secrets)
             raise
         finally:
             if idle is not None:
                 idle.cancel()
+
+    async def _sign(self, method: str, url: str, headers: dict[str, str], body: bytes) -> list[str]:
+        """Returns the secrets that an error must not quote. A request's own credential wins."""
+        if self._signer is None or "authorization" in headers:
+            return []
+        added, secrets = await self._signer.sign(method, url, headers, body)
+        headers |= added
+        return secrets
 
     def _encode(self, request: Request, avoid: frozenset[str]) -> tuple[Outgoing, bytes]:
         outgoing = self._api.encode(request, self._settings.endpoint.target, avoid)
@@ -225,7 +237,12 @@ class HttpService:
         sink.fail(error)
 
     def _describe(
-        self, error: Error, endpoint: str, sent: Mapping[str, str], reply: RawResponse | None
+        self,
+        error: Error,
+        endpoint: str,
+        sent: Mapping[str, str],
+        reply: RawResponse | None,
+        secrets: Sequence[str] = (),
     ) -> None:
         error.endpoint, error.provider = endpoint, self.provider
         if reply is not None:
@@ -233,7 +250,7 @@ class HttpService:
             if (hint := reply.headers.get("x-should-retry", "").lower()) in ("true", "false"):
                 error.retryable = hint == "true"
         on_the_wire = reply.request_headers if reply else {}
-        self._settings.credentials.scrub(error, sent, on_the_wire)
+        self._settings.credentials.scrub(error, [*sent.values(), *secrets], on_the_wire)
         if reply is not None and error.status is not None:
             error.response = replace(self._response(reply, endpoint), request_id=error.request_id)
         if isinstance(error, BadRequestError) and (advice := self._api.advice(error)):
@@ -250,24 +267,31 @@ class HttpService:
         sent = self._settings.credentials.headers_with(Headers().merged(headers or {}))
         sent["accept"] = _JSON
         models: dict[str, Model] = {}
-        query = ""
-        for _ in range(_MOST_PAGES):
-            page, after = await self._page_of_models(query, sent)
-            known = len(models)
-            models |= {model.id: model for model in page}
-            if after is None or len(models) == known:
-                return list(models.values())
-            query = urlencode({"after_id": after})
-        raise ResponseLimitError(f"The list of models has more than {_MOST_PAGES} pages.")
+        endpoint = self._settings.endpoint
+        for listing in self._api.listings(endpoint.base, endpoint.target):
+            query: str | None = ""
+            for _ in range(_MOST_PAGES):
+                known = len(models)
+                page, query = await self._page_of_models(
+                    listing, query or "", dict(listing.headers) | sent
+                )
+                models |= {model.id: model for model in page}
+                if query is None or len(models) == known:
+                    break
+            else:
+                raise ResponseLimitError(f"The list of models has more than {_MOST_PAGES} pages.")
+        return list(models.values())
 
     async def _page_of_models(
-        self, query: str, headers: Mapping[str, str]
+        self, listing: Listing, query: str, headers: dict[str, str]
     ) -> tuple[list[Model], str | None]:
-        settings, body, reply = self._settings, bytearray(), None
-        url, limit = settings.endpoint.url("/models", query), settings.limits.response_bytes
+        settings, body, reply, secrets = self._settings, bytearray(), None, list[str]()
+        url = settings.endpoint.with_query(listing.url, query)
+        limit = settings.limits.response_bytes
         try:
             try:
                 engine = await self._engines.get()
+                secrets = await self._sign("GET", url, headers, b"")
                 async with (
                     timeout(settings.idle_timeout),
                     engine.send("GET", url, headers, None) as reply,
@@ -276,11 +300,11 @@ class HttpService:
                     await read_up_to(reply, limit, body)
                 if len(body) > limit:
                     raise response_too_large(limit)
-                return self._api.models(json.loads(body))
+                return listing.read(json.loads(body))
             except TimeoutError:
                 raise exchange.went_idle(settings.idle_timeout or 0) from None
             except (ValueError, RecursionError):
                 raise not_this_api("not JSON") from None
         except Error as error:
-            self._describe(error, settings.endpoint.base + "/models", headers, reply)
+            self._describe(error, listing.url, headers, reply, secrets)
             raise

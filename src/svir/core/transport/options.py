@@ -63,7 +63,7 @@ class Settings:
     idle_timeout: float | None
 
 
-def resolve_options(api: Api, url: str | None, options: Options) -> Settings:
+def resolve_options(api: Api, url: str | None, options: Options, *, signs: bool) -> Settings:
     if unknown := options.keys() - Options.__annotations__:
         raise TypeError(f"The client takes no argument named {min(unknown)!r}")
     for name in ("api_key", "provider"):
@@ -87,7 +87,7 @@ def resolve_options(api: Api, url: str | None, options: Options) -> Settings:
         endpoint,
         headers=headers.merged(options.get("headers") or {}),
         key_headers=_key_headers(api, endpoint, trim(key or "")),
-        signs_requests=_signs_requests(options),
+        signs_requests=signs or _signs_requests(options),
         allow_http=options.get("allow_http", False),
     )
     return Settings(

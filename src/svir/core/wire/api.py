@@ -5,18 +5,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, ClassVar
+from typing import ClassVar
+from urllib.parse import quote
 
-from svir.core.errors import Error
-from svir.core.model.listing import Model
+from svir.core.errors import Error, UnsupportedError
 from svir.core.model.parts import is_signed
 from svir.core.model.request import Request
 from svir.core.model.values import Json
 from svir.core.notes import note
 from svir.core.wire.embedding import Embedder, OpenAIEmbedder
-from svir.core.wire.reader import Reader, not_this_api
-from svir.core.wire.surrogates import repair_surrogates
-from svir.core.wire.usage import count
+from svir.core.wire.listings import Listing
+from svir.core.wire.reader import Reader
 from svir.core.wire.vendors import Rules, rules_for
 
 SIGNATURES = "signatures"
@@ -27,14 +26,6 @@ _UNVERIFIED = re.compile(
     r"|bound to a different conversation|invalid `?signature`? in `?thinking"
     r"|(corrupted|invalid) thought.signature|thought.signature is not valid",
     re.IGNORECASE,
-)
-_CONTEXT_LENGTHS = (
-    ("context_length",),
-    ("max_context_length",),
-    ("max_input_tokens",),
-    ("meta", "n_ctx"),
-    ("context_window",),
-    ("max_model_len",),
 )
 
 
@@ -55,6 +46,10 @@ class Target:
     @property
     def is_azure(self) -> bool:
         return (self.host or "").startswith("azure.")
+
+    @property
+    def is_vertex(self) -> bool:
+        return "gcp.vertex_ai" in (self.host, self.provider)
 
     @property
     def rules(self) -> Rules:
@@ -81,6 +76,12 @@ def names_for_a_note(names: Iterable[str]) -> str:
 
 
 class Api(ABC):
+    """It builds the path, headers and body of each request, and its reader names the framing.
+
+    Attributes:
+        path: What stands for its URLs before any request has been made.
+    """
+
     name: ClassVar[str]
     path: ClassVar[str]
     reader: ClassVar[type[Reader]]
@@ -96,7 +97,7 @@ class Api(ABC):
 
     @abstractmethod
     def encode(self, request: Request, target: Target, avoid: frozenset[str]) -> Outgoing:
-        """The body for a request whose attachments are loaded, less what `refused` named."""
+        """For a request whose attachments are loaded, less what `refused` named."""
 
     def refused(
         self, error: Error, request: Request, target: Target, avoid: frozenset[str]
@@ -118,6 +119,10 @@ class Api(ABC):
         """What to change, for a 400 or a 422 whose cause this API knows."""
         return None
 
+    def provider_at(self, path: str) -> str:
+        """For a host that is not well known."""
+        return self.maker
+
     def base_path(self, path: str, target: Target) -> str:
         if target.is_azure and path in ("", "/openai") and not target.has_plain_paths:
             return "/openai/v1"
@@ -129,25 +134,16 @@ class Api(ABC):
     def key_headers(self, key: str, target: Target) -> dict[str, str]:
         return {"api-key": key} if target.is_azure else {"authorization": f"Bearer {key}"}
 
-    def models(self, page: Any) -> tuple[list[Model], str | None]:
-        """The models on one page of the list, and the id after which the next page begins."""
-        listing = page if isinstance(page, dict) else {"data": page}
-        entries = listing["data"] or [] if "data" in listing else None
-        if not isinstance(entries, list):
-            raise not_this_api("not a list of models")
-        models = [
-            Model(id=repair_surrogates(entry["id"]), context_length=_context_length(entry))
-            for entry in entries
-            if isinstance(entry, dict) and isinstance(entry.get("id"), str)
-        ]
-        if not listing.get("has_more") or not models:
-            return models, None
-        return models, repair_surrogates(str(listing.get("last_id") or models[-1].id))
+    def listings(self, base: str, target: Target) -> list[Listing]:
+        return [Listing(f"{base}/models")]
+
+
+def path_segment(model: str) -> str:
+    """A model's name may be a stranger's, and must not leave its place in the URL."""
+    if not model.strip("."):
+        raise UnsupportedError(f"{model[:20]!r} cannot be a model's name in a URL.", sent=False)
+    return quote(model, safe="", errors="replace")
 
 
 def mentions_field(error: Error, field: str) -> bool:
     return re.search(rf"(?<![\w-]){field}(?![\w-])", error.server_message or "") is not None
-
-
-def _context_length(entry: Json) -> int | None:
-    return next(filter(None, (count(entry, *path) for path in _CONTEXT_LENGTHS)), None)

@@ -64,7 +64,7 @@ class CompletionBuilder:
         self.limits = limits
         self.id: str | None = None
         self.model: str | None = None
-        self.usage: Usage | None = None
+        self._usage: Usage | Callable[[], Usage] | None = None
         self.extra: Json = {}
         self.is_whole = False
         self.calls: list[CallDraft] = []
@@ -77,6 +77,23 @@ class CompletionBuilder:
         self._joiner: Joiner | None = None
         self._first_token: float | None = None
         self._last_token = 0.0
+
+    @property
+    def usage(self) -> Usage | None:
+        if callable(self._usage):
+            self._usage = self._usage()
+        return self._usage
+
+    @usage.setter
+    def usage(self, usage: Usage | None) -> None:
+        self._usage = usage
+
+    def report_usage(self, read: Callable[[], Usage]) -> None:
+        """For an API that reports with every token: it is read only when somebody asks."""
+        self._usage = read
+
+    def made_up_id(self, call: CallDraft, content: str) -> str:
+        return "call_" + sha256(f"{(self.id, call.index, content)!a}".encode()).hexdigest()[:24]
 
     def expect_surrogates(self) -> None:
         self._joiner = self._joiner or Joiner()
@@ -308,7 +325,7 @@ class CompletionBuilder:
         if not first.name:
             raise nameless_call()
         name = repair_surrogates(first.name)
-        id = first.id or _made_up_id(repr((self.id, first.index, name, text)))
+        id = first.id or self.made_up_id(first, name + text)
         return ToolCall(id=id, name=name, arguments=text, opaque=opaque)
 
     def _opaque(self, data: Json) -> Opaque:
@@ -326,7 +343,3 @@ class CompletionBuilder:
 
 def nameless_call() -> ProtocolError:
     return ProtocolError("The server sent a tool call and never said which tool it calls.")
-
-
-def _made_up_id(seed: str) -> str:
-    return "call_" + sha256(seed.encode()).hexdigest()[:24]

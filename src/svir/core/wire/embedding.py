@@ -9,6 +9,7 @@ import msgspec
 
 from svir.core.errors import Error, ProtocolError, TruncatedStreamError
 from svir.core.model.completion import Completion, Usage
+from svir.core.model.embeddings import BATCH_BYTES
 from svir.core.model.request import Request
 from svir.core.model.values import FrozenList, Json
 from svir.core.wire.failures import error_in_stream
@@ -23,8 +24,9 @@ ENCODING_FORMAT = "encoding_format"
 class Embedder(ABC):
     """How one model of one server is asked for vectors. `most` texts fit in a request."""
 
-    most: int
     path: str
+    most: int
+    most_bytes = BATCH_BYTES
 
     @abstractmethod
     def body(self, request: Request, texts: list[str], avoid: frozenset[str]) -> Json: ...

@@ -33,6 +33,7 @@ from svir.core.wire.settings import Settings
 
 PDF = "application/pdf"
 
+_DATA_URL = re.compile(r"data:([^;,]+)[^,]*;base64,", re.IGNORECASE)
 _STATE_ON_THE_SERVER = ("previous_response_id", "conversation")
 
 
@@ -81,6 +82,18 @@ class Encoder(ABC):
         if holder.opaque is None:
             return written
         return merged(mapping(self.own(holder).get(MEMBERS)), written)
+
+    def system(self) -> str | None:
+        """For an API on which nothing rides."""
+        self.pass_over(self.request, self.request.system or "")
+        return self.request.system if (self.request.system or "").strip() else None
+
+    def pass_over(self, holder: Any, text: str = "") -> None:
+        """Name whatever rides on something as left out."""
+        if holder.opaque is not None:
+            self.blocks(text, holder)
+            if holder is not self.request:
+                self.own(holder)
 
     def blocks(self, text: str, holder: Any) -> list[Block]:
         """A text as the blocks that it came in, with their details if those may go here."""
@@ -150,7 +163,7 @@ class Encoder(ABC):
     def is_sendable(self, part: Reasoning) -> bool:
         """Whether its plain text may go. Signed text is never redacted, so it never goes bare."""
         signed_elsewhere = is_signed(part.opaque) and not self.own(part)
-        return self.request.send_reasoning and bool(part.text) and not signed_elsewhere
+        return self.request.send_reasoning and bool(part.text.strip()) and not signed_elsewhere
 
     def refuse_settings(self, *names: str) -> None:
         for name in names:
@@ -222,6 +235,14 @@ def data_url(attachment: Attachment, media_type: str | None) -> str:
 
 def image_url(image: Image) -> str:
     return image.url or data_url(image, image.media_type)
+
+
+def inline_image(image: Image) -> tuple[str, str] | None:
+    """Its media type and base64, unless it is only a link."""
+    if image.url is None:
+        return image.media_type or "", base64_of(image)
+    inline = _DATA_URL.match(image.url)
+    return (inline[1], image.url[inline.end() :]) if inline else None
 
 
 def text_in(file: TextFile) -> str:

@@ -18,6 +18,9 @@ from svir.core.model.message import Message
 from svir.core.model.parts import Native, Part, Text, ToolCall, ToolResult
 from svir.core.model.stored import encode
 
+# Turns that are put in where an API demands one that the history lacks.
+OPENING, GO_ON, ACKNOWLEDGEMENT = "Begin.", "Continue.", "OK"
+
 _ID_CHARACTERS = string.ascii_letters + string.digits
 _NOT_IN_A_NAME = re.compile(r"[^a-zA-Z0-9_-]")
 _OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
@@ -50,10 +53,10 @@ def with_results_after_calls(messages: Sequence[Message], api: str) -> Sequence[
     moved_on = False
     for turn, after in reversed(list(pairwise([*turns, []]))):
         if isinstance(turn, Message) and isinstance(after, list) and (after or moved_on):
-            answered = {part.call_id for part in after if isinstance(part, ToolResult)}
-            calls = (part for part in turn.parts if isinstance(part, ToolCall))
-            after += [_no_result(call) for call in calls if call.id not in answered]
-        moved_on |= isinstance(turn, Message) and turn.role != "assistant"
+            answered = Counter(part.call_id for part in after if isinstance(part, ToolResult))
+            called = Counter(part.id for part in turn.parts if isinstance(part, ToolCall))
+            after += map(_no_result, (called - answered).elements())
+        moved_on |= turn.role != "assistant" if isinstance(turn, Message) else bool(turn)
     return [t if isinstance(t, Message) else Message(role="tool", parts=t) for t in turns if t]
 
 
@@ -65,23 +68,29 @@ def _call_id(part: Part, api: str) -> str | None:
 
 def _is_in_order(messages: Sequence[Message], joins_turns: bool) -> bool:
     """`joins_turns`: the API reads neighbouring turns of the model as one."""
-    waiting: dict[str, None] = {}
+    waiting: set[str] = set()
     before = None
     for message in messages:
         if message.role == "tool":
             for part in message.parts:
-                if type(part) is ToolResult and waiting.pop(part.call_id, True):
-                    return False
+                if type(part) is ToolResult:
+                    if part.call_id not in waiting:
+                        return False
+                    waiting.remove(part.call_id)
         elif waiting and not (joins_turns and before == message.role == "assistant"):
             return False
         elif message.role == "assistant":
-            waiting |= {part.id: None for part in message.parts if type(part) is ToolCall}
+            for part in message.parts:
+                if type(part) is ToolCall:
+                    if part.id in waiting:  # Results for a repeated id must be counted.
+                        return False
+                    waiting.add(part.id)
         before = message.role
     return not waiting
 
 
-def _no_result(call: ToolCall) -> ToolResult:
-    return ToolResult(call_id=call.id, content="The call was not run.", is_error=True)
+def _no_result(call_id: str) -> ToolResult:
+    return ToolResult(call_id=call_id, content="The call was not run.", is_error=True)
 
 
 def arguments_of(call: ToolCall) -> str:

@@ -3,7 +3,8 @@
 import json
 import re
 from abc import ABC, abstractmethod
-from typing import Any, TypeVar, cast
+from collections.abc import Iterable
+from typing import Any, ClassVar, TypeVar, cast
 
 import msgspec
 
@@ -12,7 +13,8 @@ from svir.core.model.completion import Completion
 from svir.core.model.values import Json
 from svir.core.wire.builder import CompletionBuilder
 from svir.core.wire.failures import error_in_stream
-from svir.core.wire.framing.sse import Framer, event_too_large
+from svir.core.wire.framing import Frame, Framing, sse
+from svir.core.wire.framing.sse import event_too_large
 
 T = TypeVar("T")
 
@@ -30,10 +32,12 @@ class Reader(ABC):
     tell a stream from a whole JSON answer: servers mislabel both.
     """
 
+    framing: ClassVar[type[Framing]] = sse.Framer
+
     def __init__(self, builder: CompletionBuilder) -> None:
         self.builder = builder
         self.done = False
-        self._framer = Framer(builder.limits.event_bytes)
+        self._framer = self.framing(builder.limits.event_bytes)
         self._room = builder.limits.response_bytes
         self._opening: bytes | None = b""
         self._document: bytearray | None = None
@@ -61,7 +65,7 @@ class Reader(ABC):
                     raise error_in_stream(self._document)
                 self._read_document(self._document)
             elif not self.done and self._opening is None:
-                self._take(b"\n\n")
+                self._read_frames(self._framer.end())
         except ProtocolError as error:
             if isinstance(error.__cause__, json.JSONDecodeError) and _was_cut(error.__cause__):
                 raise _truncated() from error.__cause__
@@ -79,8 +83,11 @@ class Reader(ABC):
             self._document += chunk
             if len(self._document) > self.builder.limits.event_bytes:
                 raise event_too_large(self.builder.limits.event_bytes)
-            return
-        for name, data in self._framer.feed(chunk):
+        else:
+            self._read_frames(self._framer.feed(chunk))
+
+    def _read_frames(self, frames: Iterable[Frame]) -> None:
+        for name, data in frames:
             if data == b"[DONE]":
                 self.done = True
             elif name == b"error":

@@ -7,6 +7,8 @@ from svir.core.model.parts import MEMBERS, data_of
 from svir.core.model.request import Request
 from svir.core.model.values import Json
 
+LOWEST_EFFORTS = {"none": "low", "minimal": "low"}  # For the APIs that have nothing lower.
+
 _MIN_THINKING_TOKENS = 1024
 _EFFORTS = ((4096, "low"), (16_384, "medium"))
 # Servers' own names for the limit on an answer. Most let theirs win over the usual one.

@@ -54,9 +54,12 @@ _RULES = {
         drops_stale_thinking=True,
         anthropic_version="2026-10-21",
     ),
+    "aws.anthropic": Rules(one_key_header=True),
     "aws.bedrock": Rules(one_key_header=True),
     "gcp.gemini": Rules(complete_schemas=True, texts_in_a_batch=100),
-    "gcp.vertex_ai": Rules(complete_schemas=True, one_key_header=True),
+    "gcp.vertex_ai": Rules(
+        complete_schemas=True, one_key_header=True, anthropic_version="2026-10-21"
+    ),
     "mistral_ai": Rules(
         call_id=re.compile(r"[A-Za-z0-9]{9}"),
         seed_field="random_seed",

@@ -85,6 +85,7 @@ class Writer(ABC):
 
     api: ClassVar[str]
     id_prefix: ClassVar[str]
+    content_type: ClassVar[str] = "text/event-stream"
     keep_alive: ClassVar[bytes] = b": keep-alive\n\n"
 
     def __init__(self, request: Request, *, usage: bool = True, verbatim: bool = False) -> None:

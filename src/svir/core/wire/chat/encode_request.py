@@ -33,7 +33,7 @@ from svir.core.wire.encoding import (
     misplaced,
     only_set,
 )
-from svir.core.wire.history import CallIds, arguments_of
+from svir.core.wire.history import ACKNOWLEDGEMENT, CallIds, arguments_of
 from svir.core.wire.layout import Block
 
 _REASONING_FIELDS = (ReasoningSource.REASONING_CONTENT, ReasoningSource.REASONING)
@@ -222,7 +222,7 @@ def _in_strict_order(turns: list[Json]) -> Iterator[Json]:
     turns = [t for t in turns if t["role"] != "assistant" or t["content"] or "tool_calls" in t]
     for index, turn in enumerate(turns):
         if turn["role"] in ("user", "system") and index and turns[index - 1]["role"] == "tool":
-            yield {"role": "assistant", "content": "OK"}
+            yield {"role": "assistant", "content": ACKNOWLEDGEMENT}
         is_prefill = turn is turns[-1] and turn["role"] == "assistant" and "tool_calls" not in turn
         yield turn | {"prefix": True} if is_prefill else turn
 

@@ -1,12 +1,14 @@
 """Server-sent events, from bytes that may be cut anywhere."""
 
+import re
 from collections.abc import Iterable, Iterator
 
 from svir.core.errors import ResponseLimitError
-
-Frame = tuple[bytes, bytes | bytearray]
+from svir.core.wire.framing import Frame
 
 _FIELDS_OF_THE_FORMAT = (b":", b"id:", b"retry:")
+_STRAY_BYTES = 64 * 1024
+_AN_ERROR = re.compile(rb'\{\s*"error"')
 
 
 class Framer:
@@ -19,13 +21,24 @@ class Framer:
         self._after_cr = False
         self._name = b""
         self._data: bytes | bytearray = b""
+        self._stray = b""  # Bare JSON among the events, which is how Google reports a late error.
+
+    @property
+    def is_between_events(self) -> bool:
+        return not (self._partial or self._data or self._name or self._after_cr or self._stray)
+
+    def end(self) -> Iterable[Frame]:
+        return self._frames(b"\n\n")
 
     def feed(self, chunk: bytes) -> Iterable[Frame]:
         """The name and the data of each event that this chunk completes."""
-        between_events = not (self._partial or self._data or self._name or self._after_cr)
+        between_events = not (
+            self._partial or self._data or self._name or self._after_cr or self._stray
+        )
         if between_events and len(chunk) <= self._limit and chunk.startswith(b"data: {"):
             line, _, rest = chunk.partition(b"\n")
-            if rest == b"\n" and b"\r" not in line:  # One whole event, as most chunks are.
+            # One whole event, as most chunks are.
+            if rest in (b"\n", b"\r\n") and b"\r" not in line[:-1]:
                 self.recognised = True
                 return ((b"", line[6:].rstrip()),)
         return self._frames(chunk)
@@ -38,6 +51,10 @@ class Framer:
                 if data:
                     self.recognised = True
                     yield name, data
+                if self._stray:
+                    stray, self._stray = self._stray, b""
+                    if _AN_ERROR.match(stray):
+                        yield b"error", stray
             elif len(line) + len(self._data) > self._limit:
                 raise event_too_large(self._limit)
             elif line.startswith(b"data:") and not self._data:
@@ -74,6 +91,8 @@ class Framer:
                 self._data = bytearray(self._data)
             self._data += b"\n" + value.removeprefix(b" ")
         elif not line.startswith(_FIELDS_OF_THE_FORMAT):
+            if (self._stray or line.startswith(b"{")) and len(self._stray) < _STRAY_BYTES:
+                self._stray += line[:_STRAY_BYTES]
             return
         self.recognised = True
 

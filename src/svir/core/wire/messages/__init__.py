@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar, NoReturn
 
-from svir.core.errors import Error, UnsupportedError
+from svir.core.errors import ConfigError, Error, UnsupportedError
 from svir.core.model.request import Request
-from svir.core.model.values import expect_positive
-from svir.core.wire.api import SIGNATURES, Api, Outgoing, Target
+from svir.core.model.values import Json, expect_positive
+from svir.core.wire.api import SIGNATURES, Api, Outgoing, Target, path_segment
+from svir.core.wire.listings import Listing
 from svir.core.wire.messages.decode_reply import MessagesReader
 from svir.core.wire.messages.encode_request import (
     STALE_THINKING,
@@ -18,6 +19,7 @@ from svir.core.wire.messages.encode_request import (
 )
 from svir.core.wire.settings import thinking_budget
 
+_OF_A_PROJECT = re.compile(r"(.*?)(/projects/[^/]+/locations/[^/]+)")
 _NAMES_A_TURN = re.compile(r"messages\.(\d{1,6})\.")
 _NAMES_THE_ROLE = re.compile(
     r"\b(role|messages?)\b.{0,80}\bsystem\b|\bsystem\b.{0,40}\b(role|messages?)\b|messages\.\d+\.role",
@@ -47,7 +49,20 @@ class Messages(Api):
         budget = thinking_budget(request.extra) or thinking_budget(encoder.settings.members)
         # The limit covers the thinking too, and must be above its budget.
         default = self.default_max_tokens + (budget if budget >= self.default_max_tokens else 0)
-        return encoder.outgoing(self.path, {"max_tokens": request.max_tokens or default})
+        chosen: Json = {"max_tokens": request.max_tokens or default}
+        if not target.is_vertex:
+            return encoder.outgoing(self.path, chosen)
+        path = f"/models/{path_segment(request.model)}:streamRawPredict"
+        outgoing = encoder.outgoing(
+            path, chosen | {"anthropic_version": target.rules.anthropic_version}
+        )
+        outgoing.body.pop("model", None)
+        return outgoing
+
+    def listings(self, base: str, target: Target) -> list[Listing]:
+        if target.is_vertex:
+            raise UnsupportedError("Vertex has no list of Anthropic's models.", sent=False)
+        return super().listings(base, target)
 
     def refused(
         self, error: Error, request: Request, target: Target, avoid: frozenset[str]
@@ -71,10 +86,18 @@ class Messages(Api):
         return refused == SYSTEM_TURNS
 
     def base_path(self, path: str, target: Target) -> str:
+        if target.is_vertex:
+            if not (project := _OF_A_PROJECT.match(path)):
+                raise ConfigError(
+                    "For Claude on Vertex, the URL's path is /v1/projects/ID/locations/REGION."
+                )
+            return f"{project[1] or '/v1'}{project[2]}/publishers/anthropic"
+        if target.host == "aws.bedrock" and not path:
+            return "/anthropic/v1"
         return path if path.endswith("/v1") else f"{path}/v1"
 
     def headers(self, target: Target) -> dict[str, str]:
-        return {"anthropic-version": target.rules.anthropic_version}
+        return {} if target.is_vertex else {"anthropic-version": target.rules.anthropic_version}
 
     def key_headers(self, key: str, target: Target) -> dict[str, str]:
         bearer = {"authorization": f"Bearer {key}"}

@@ -28,24 +28,24 @@ from svir.core.wire.encoding import (
     Encoder,
     base64_of,
     fenced,
+    inline_image,
     mapping,
     merged,
     misplaced,
     only_set,
     text_in,
 )
+from svir.core.wire.enforceable import enforceable
 from svir.core.wire.history import CallIds, arguments_of
 from svir.core.wire.layout import Block
 from svir.core.wire.messages.caching import THINKING_BLOCKS, add_marks
-from svir.core.wire.messages.enforceable import enforceable
+from svir.core.wire.settings import LOWEST_EFFORTS
 
 # What `Messages.refused` may name. The second is followed by a turn's index.
 SYSTEM_TURNS, THINKING_THROUGH, STALE_THINKING = "system turns", "thinking to ", "stale thinking"
 
 _VALID_ID = re.compile(r"[a-zA-Z0-9_-]+")
-_DATA_URL = re.compile(r"data:([^;,]+)[^,]*;base64,", re.IGNORECASE)
 _CHOICES = {"auto": "auto", "none": "none", "required": "any"}
-_LOWEST_EFFORTS = {"none": "low", "minimal": "low"}
 
 
 class MessagesEncoder(Encoder):
@@ -54,7 +54,7 @@ class MessagesEncoder(Encoder):
     def body(self) -> Json:
         self.refuse_settings("seed")
         request, effort = self.request, self.settings.effort
-        output = only_set(effort=_LOWEST_EFFORTS.get(effort or "", effort), format=self._format())
+        output = only_set(effort=LOWEST_EFFORTS.get(effort or "", effort), format=self._format())
         body = only_set(
             model=request.model,
             system=self._system(),
@@ -223,10 +223,8 @@ def _texts(blocks: list[Block]) -> list[Json]:
 
 
 def _image_source(image: Image) -> Json:
-    if image.url is None:
-        return _source("base64", image.media_type, base64_of(image))
-    if inline := _DATA_URL.match(image.url):
-        return _source("base64", inline[1], image.url[inline.end() :])
+    if inline := inline_image(image):
+        return _source("base64", *inline)
     return {"type": "url", "url": image.url}
 
 

@@ -1,4 +1,4 @@
-"""A JSON Schema in the subset that the Messages API enforces."""
+"""A JSON Schema in the subset that Anthropic's models enforce."""
 
 import json
 from collections.abc import Iterator, Mapping
