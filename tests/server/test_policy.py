@@ -86,7 +86,12 @@ async def test_any_other_native_tool_or_part_gets_a_400_unless_it_is_allowed(api
 
 @pytest.mark.parametrize(
     ("url", "passes"),
-    [("https://example.com/a", True), ("file:///etc/passwd", False), ("gs://b/a", False)],
+    [
+        ("https://example.com/a", True),
+        ("file:///etc/passwd", False),
+        ("gs://b/a", False),
+        ("https://Generative%6Canguage.googleapis.com/v1beta/files/a", False),
+    ],
 )
 @pytest.mark.parametrize(
     ("api", "make"),
@@ -94,6 +99,7 @@ async def test_any_other_native_tool_or_part_gets_a_400_unless_it_is_allowed(api
         ("chat", lambda url: part(type="image_url", image_url={"url": url})),
         ("chat", lambda url: part(type="file", file={"file_data": url})),
         ("messages", lambda url: part(type="document", source={"type": "url", "url": url})),
+        ("messages", lambda url: part(type="image", source={"type": "url", "url": url})),
         ("responses", lambda url: part(type="input_image", image_url=url)),
         ("responses", lambda url: part(type="input_file", file_url=url)),
     ],

@@ -1,4 +1,4 @@
-"""A stack behind the three wire APIs, for callers that keep their own SDK."""
+"""A stack behind Chat Completions, Responses and Messages, for callers' own SDKs."""
 
 from svir.server.gateway import Gateway
 from svir.server.in_process import http_client

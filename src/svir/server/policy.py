@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any
+from urllib.parse import unquote
 
 from svir.core.errors import ConfigError, Error
 from svir.core.model.values import Json, tuple_of
-from svir.core.wire.decoding import Screen, unsupported
+from svir.core.wire.decoding import Screen, is_web_url, unsupported
 from svir.core.wire.node import Node
 
 _SAMPLING = """
@@ -46,6 +47,7 @@ _LINKS = {
     "document_url": ("document_url",),
 }
 _STORED = re.compile(r"file_ids?|vector_store_ids?")
+_GOOGLES_FILES = "generativelanguage.googleapis"  # Such a URL names a file stored under the key.
 _DATE = re.compile(r"_\d{4}_?\d\d_?\d\d$")
 
 
@@ -91,8 +93,8 @@ class Screening(Screen):
         link = node.peek(*_LINKS[kind]) if kind in _LINKS else None
         for name, value in _members_within(node.data):
             is_link = name.endswith("url") and not _OF_A_TOOL.fullmatch(kind)
-            if isinstance(value, str) and (is_link or value is link) and not _is_a_web_url(value):
-                raise unsupported(node.path(), "an attachment's URL must be http, https or data")
+            if isinstance(value, str) and (is_link or value is link):
+                self.link(value, node)
             if value and _STORED.fullmatch(name):
                 if allowed.isdisjoint((name, kind)) and not self._is_of_an_allowed_tool(
                     node, allowed
@@ -104,6 +106,12 @@ class Screening(Screen):
         if not (known or self._is_of_an_allowed_tool(node, self._policy.tools | {"shell"})):
             raise _refused(node.path(), kind)
         self._inner_tools(node)
+
+    def link(self, url: str, node: Node) -> None:
+        if not is_web_url(url):
+            raise unsupported(node.path(), "an attachment's URL must be http, https or data")
+        if url[:4].lower() == "http" and _GOOGLES_FILES in unquote(url).lower():
+            raise _refused(node.path(), "a stored file's URL")
 
     def _is_of_an_allowed_tool(self, node: Node, names: Iterable[str]) -> bool:
         """A use or a result of one, which comes back in the history."""
@@ -127,10 +135,6 @@ def _members_within(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
     elif isinstance(value, list):
         for item in value:
             yield from _members_within(item, name)
-
-
-def _is_a_web_url(text: str) -> bool:
-    return text[:6].lower().startswith(("http:", "https:", "data:"))
 
 
 def _refused(path: str, name: str) -> Error:

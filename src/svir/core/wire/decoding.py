@@ -58,6 +58,9 @@ class Screen:
     def part(self, node: Node) -> None:
         """Raise to refuse a native part."""
 
+    def link(self, url: str, node: Node) -> None:
+        """Raise to refuse an attachment's URL."""
+
 
 class Decoder(ABC):
     api: ClassVar[str]
@@ -182,6 +185,10 @@ class Decoder(ABC):
         if inline := _DATA_URL.match(url):
             data = decoded_base64(url[inline.end() :], node, name)
             return Image(data=data, media_type=inline[1], opaque=self.opaque(node))
+        return self.linked_image(url, node)
+
+    def linked_image(self, url: str, node: Node) -> Image:
+        self.screen.link(url, node)
         return Image(url=url, opaque=self.opaque(node))
 
     def pdf(self, url: str, title: str | None, node: Node, name: str) -> Document:
@@ -212,7 +219,7 @@ def chosen(name: str, tools: Sequence[Tool]) -> Tool:
     return next((tool for tool in tools if tool.name == name), None) or Tool(name)
 
 
-def is_image_url(value: object) -> bool:
+def is_web_url(value: object) -> bool:
     return isinstance(value, str) and value[:6].lower().startswith(("https:", "http:", "data:"))
 
 

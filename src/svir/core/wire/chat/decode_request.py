@@ -12,8 +12,8 @@ from svir.core.wire.decoding import (
     ONE_ANSWER,
     Decoder,
     chosen,
-    is_image_url,
     is_inline_pdf,
+    is_web_url,
     unsupported,
 )
 from svir.core.wire.node import Node
@@ -78,7 +78,7 @@ class ChatDecoder(Decoder):
             node.data["image_url"] = {"url": node.data["image_url"]}
         if kind == "image_url" and not isinstance(node.peek("image_url", "url"), str):
             raise node.invalid("image_url.url", "must be a string")
-        if kind == "image_url" and is_image_url(node.peek("image_url", "url")):
+        if kind == "image_url" and is_web_url(node.peek("image_url", "url")):
             del node.data["type"]
             (image := node.child("image_url")).discard("detail", "auto")
             return self.image(image.take("url", str, True), node, "image_url.url")

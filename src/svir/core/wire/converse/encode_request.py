@@ -96,7 +96,7 @@ class ConverseEncoder(Encoder):
         return turns or [{"role": "user", "content": [{"text": OPENING}]}]
 
     def _must_stand_apart(self, before: Json, blocks: list[Json]) -> bool:
-        after_results = before["role"] == "user" and _has(before["content"], "toolResult")
+        after_results = before["role"] == "user" and "toolResult" in before["content"][0]
         fit = _has(blocks, "toolResult") or (
             self._family.beside_results and not _has(blocks, "document")
         )
@@ -184,7 +184,8 @@ class ConverseEncoder(Encoder):
     def _name_of(self, document: Document) -> str:
         """A name has few characters to choose from, and no two may be alike."""
         name = _NOT_IN_A_NAME.sub(" ", document.name)[:180].strip() or "document"
-        name = f"{name} ({len(self._names) + 1})" if name in self._names else name
+        while name in self._names:
+            name = f"{name} ({len(self._names) + 1})"
         self._names.add(name)
         return name
 

@@ -2,6 +2,7 @@
 
 import mimetypes
 import re
+from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -57,20 +58,19 @@ class GeminiEncoder(Encoder):
         request, tools = self.request, self.tools()
         self._is_before_3 = bool(_BEFORE_3.search(request.model))
         functions = [tool for tool in tools if "native" not in self.own(tool)]
+        natives = [own["native"] for own in map(self.own, tools) if "native" in own]
         if functions and request.response_format and self._is_before_3:
             raise UnsupportedError(
                 "Before Gemini 3, a request cannot have both `tools` and a `response_format`.",
                 sent=False,
             )
         self.drop(*["parallel_tool_calls"] * self.settings.one_call_at_a_time)
-        declared = (
-            [{"functionDeclarations": [_declared(tool) for tool in functions]}] if functions else []
-        )
+        declared = [{"functionDeclarations": [*map(_declared, functions)]}] if functions else []
         system = self.system()
         return only_set(
             contents=self._contents(),
             systemInstruction={"parts": [{"text": system}]} if system else None,
-            tools=declared + [self.own(t)["native"] for t in tools if t not in functions] or None,
+            tools=declared + natives or None,
             toolConfig=self._tool_config(functions),
             generationConfig=self._generation_config() or None,
         )
@@ -83,11 +83,8 @@ class GeminiEncoder(Encoder):
             if not turns and role == "model":
                 turns.append({"role": "user", "parts": [{"text": OPENING}]})
             # Vertex refuses anything beside the results of calls.
-            if (
-                turns
-                and turns[-1]["role"] == role
-                and "functionResponse" not in turns[-1]["parts"][0] | parts[0]
-            ):
+            goes_on = turns and turns[-1]["role"] == role
+            if goes_on and "functionResponse" not in turns[-1]["parts"][0] | parts[0]:
                 turns[-1]["parts"] += parts
             else:
                 turns.append({"role": role, "parts": parts})
@@ -121,12 +118,13 @@ class GeminiEncoder(Encoder):
         self, calls: list[ToolCall], results: list[tuple[Part, Message]]
     ) -> Iterator[tuple[str, list[Json]]]:
         """In the order of their calls, which is how Gemini pairs them where there are no ids."""
-        waiting = [(part, message) for part, message in results if isinstance(part, ToolResult)]
+        waiting = defaultdict[str, deque[tuple[ToolResult, Message]]](deque)
+        for part, message in results:
+            if isinstance(part, ToolResult):
+                waiting[part.call_id].append((part, message))
         responses, attached = [], []
         for call in calls:
-            result, message = waiting.pop(
-                next(n for n, w in enumerate(waiting) if w[0].call_id == call.id)
-            )
+            result, message = waiting[call.id].popleft()
             self.pass_over(result, result.content)
             response = {"error" if result.is_error else "output": result.content}
             responses.append({"functionResponse": self._named(call) | {"response": response}})

@@ -6,7 +6,7 @@ from svir.core.model.schema import Schema, is_strict
 from svir.core.model.stored import encode
 from svir.core.model.tool import Tool
 from svir.core.model.values import Json
-from svir.core.wire.decoding import Decoder, chosen, decoded_base64, is_image_url
+from svir.core.wire.decoding import Decoder, chosen, decoded_base64, is_web_url
 from svir.core.wire.encoding import PDF
 from svir.core.wire.node import Node
 
@@ -74,9 +74,9 @@ class MessagesDecoder(Decoder):
         form = kind, source.type, source.peek("media_type") if kind == "document" else None
         if not source.type:
             raise source.invalid("type", "is required")
-        if form == ("image", "url", None) and is_image_url(source.peek("url")):
+        if form == ("image", "url", None) and is_web_url(source.peek("url")):
             del node.data["type"], source.data["type"]
-            return Image(url=source.take("url", str), opaque=self.opaque(node))
+            return self.linked_image(source.take("url", str, True), node)
         if form not in (("image", "base64", None), ("document", "base64", PDF), _PLAIN_TEXT):
             return self.native(node)
         del node.data["type"], source.data["type"]

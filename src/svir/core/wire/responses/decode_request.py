@@ -12,8 +12,8 @@ from svir.core.wire.decoding import (
     Decoder,
     Screen,
     chosen,
-    is_image_url,
     is_inline_pdf,
+    is_web_url,
     unsupported,
 )
 from svir.core.wire.history import valid_name
@@ -136,7 +136,7 @@ class ResponsesDecoder(Decoder):
         if kind in ("input_text", "output_text", "text"):
             del node.data["type"]
             return Text(node.take("text", str, True), opaque=self.opaque(node))
-        if kind == "input_image" and is_image_url(node.peek("image_url")):
+        if kind == "input_image" and is_web_url(node.peek("image_url")):
             del node.data["type"]
             node.discard("detail", "auto")
             return self.image(node.take("image_url", str, True), node, "image_url")
