@@ -66,6 +66,15 @@ async def test_only_a_401_is_replayed_and_only_once(details, calls, clock):
 
 
 @pytest.mark.parametrize(
+    "said",
+    [{"code": "UnrecognizedClientException"}, {"server_message": "Bearer Token has expired"}],
+)
+async def test_a_403_that_blames_the_token_is_replayed_too(said, clock):
+    service = FakeService(AuthenticationError(status=403, **said), "ok")
+    assert (await Client(service, layers=[Auth(tokens())]).complete(REQUEST)).text == "ok"
+
+
+@pytest.mark.parametrize(
     ("trouble", "named"),
     [(KeyError("hunter2"), "KeyError"), (9999, "in time"), ("", "must give a string")],
 )

@@ -14,7 +14,7 @@ import svir
 from svir import Client, Completed, Completion, ToolCall, ToolCallDelta
 from svir.server import http_client
 from svir.testing import FakeService
-from tests.support import chat, delta, served
+from tests.support import chat, delta, served, sse
 from tests.support.gateway import HI, PATHS, SDK_ERRORS, ask, body, sdk_for
 from tests.support.replies import (
     CALLED,
@@ -28,6 +28,7 @@ from tests.support.replies import (
     THOUGHT,
     TOOL_TURNS,
     block,
+    candidate,
     message,
 )
 
@@ -81,6 +82,19 @@ async def test_any_sdk_runs_a_signed_tool_loop_on_each_cloud(cloud, api, stream)
         assert sent["contents"][1]["parts"][-3:] == GEMINI_PARTS  # After any unsigned thought.
     else:
         assert sent["messages"][1]["content"] == CONVERSE_BLOCKS
+
+
+@each_way
+async def test_geminis_own_ids_and_every_signature_of_a_text_come_back(api, stream):
+    texts = [{"text": each, "thoughtSignature": each * 4} for each in "AB"]
+    calls = [{"functionCall": {"id": each, "name": "tide", "args": {}}} for each in "ab"]
+    calls[0]["thoughtSignature"] = "CCCC"
+    turn = sse(*map(candidate, texts), candidate(*calls, finish="STOP"))
+    async with relay(api, "gemini", turn, "ok") as (upstream, sdk):
+        await ask(sdk, api, stream, next_turns(api, await ask(sdk, api, stream)))
+    if api == "chat":  # It has one text.
+        texts = [texts[0] | {"text": ""}, texts[1] | {"text": "AB"}]
+    assert upstream.requests[1].body["contents"][1]["parts"] == texts + calls
 
 
 @each_way

@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import math
+import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field
@@ -15,6 +16,7 @@ from svir.layers.kit import note
 
 _EARLY_SHARE = 0.2
 _EARLY_SECONDS = 60
+_STALE = re.compile(r"ExpiredToken|UnrecognizedClient|(?i:(token|key)\b.{0,40}\b(expired|invalid))")
 _REST_SECONDS = 1
 
 
@@ -86,7 +88,7 @@ class Auth:
         try:
             return await inner.call(self._signed(request, held))
         except AuthenticationError as error:
-            if error.status == 403 or error.started or not error.sent:
+            if _is_about_permission(error) or error.started or not error.sent:
                 raise
         if self._held is held:  # Otherwise another call has seen the same 401 first.
             self._held = None
@@ -168,3 +170,8 @@ class Auth:
         early = min(life * _EARLY_SHARE, _EARLY_SECONDS)
         self._held = _Held(Token(value, expires_in=life), asked + life - early, asked + life)
         return self._held
+
+
+def _is_about_permission(error: AuthenticationError) -> bool:
+    """Bedrock answers 403 to a stale token too, and says so."""
+    return error.status == 403 and not _STALE.search(f"{error.code} {error.server_message}")

@@ -6,6 +6,7 @@ import sys
 import time
 from itertools import count
 
+import botocore.session
 import pytest
 from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
@@ -119,6 +120,19 @@ async def test_the_region_of_the_url_is_signed_for(environment):
     request = await sent(REQUEST, url, **SIGNING | {"region": None})
     assert request.url.path == "/model/m/converse-stream"
     assert "/us-west-2/bedrock/" in request.headers["authorization"]
+
+
+@pytest.mark.parametrize(
+    "region", ["us-gov-west-1", "cn-north-1", "eusc-de-east-1", "us-iso-east-1"]
+)
+async def test_a_regions_host_is_botocores(region):
+    session = botocore.session.get_session()
+    partition = session.get_partition_for_region(region)
+    domain = session._get_internal_component("endpoint_resolver").get_partition_dns_suffix(
+        partition
+    )
+    request = await sent(REQUEST, None, api="converse", region=region, api_key="k")
+    assert request.url.host == f"bedrock-runtime.{region}.{domain}"
 
 
 async def test_a_key_needs_no_botocore(environment):

@@ -220,6 +220,19 @@ async def test_a_redactor_of_text_leaks_nothing_through_a_clouds_native_parts(cl
     assert done.text == "Noon, *" and "ann@" not in f"{done.to_json()}{events}"
 
 
+def test_rewrite_text_reaches_into_a_server_tools_result_and_spares_its_enums():
+    def parts(who):
+        found = {"name": who, "data": [who]}
+        return (
+            svir.Native("converse", {"toolResult": {"content": [{"json": found}]}}),
+            svir.Native("gemini", {"toolResponse": {"response": found}}),
+            svir.Native("gemini", {"executableCode": {"language": "PYTHON", "code": who}}),
+        )
+
+    request = Request("m", messages=[Message(role="assistant", parts=parts("Ada"))])
+    assert request.rewrite_text(lambda text: "*").messages[0].parts == parts("*")
+
+
 async def test_a_key_is_trimmed_and_never_quoted(cloud):
     refusal = svir.AuthenticationError("No.", server_message="The key hunter2hunter2 is wrong.")
     async with served(refusal, api=cloud, api_key="hunter2hunter2\n") as (server, client):

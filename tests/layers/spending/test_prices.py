@@ -13,7 +13,8 @@ import svir
 from svir import Charge, Client, EventStream, Request, Usage
 from svir.layers import Price, Prices, Retry, Router, on_note
 from svir.testing import FakeService
-from tests.support import answer, read, recorded
+from tests.support import answer, read, recorded, sse
+from tests.support.replies import candidate
 from tests.support.telemetry import Telemetry
 
 TABLE = Prices({"m": Price(2, 10, cache_read=0.1)})
@@ -137,6 +138,20 @@ async def test_a_recorded_reply_costs_what_genai_prices_says(case):
         assert ours > 0
     else:
         assert ours == (Decimal(str(report["cost"])) if "cost" in report else theirs.total_price)
+
+
+@pytest.mark.parametrize("model", ["gemini-2.5-flash", "gemini-2.5-flash-image"])
+async def test_googles_images_and_audio_cost_what_genai_prices_says(model):
+    report = {
+        "promptTokenCount": 900,
+        "candidatesTokenCount": 1300,
+        "promptTokensDetails": [{"modality": "AUDIO", "tokenCount": 800}],
+        "candidatesTokensDetails": [{"modality": "IMAGE", "tokenCount": 1290}],
+    }
+    reply = candidate(finish="STOP") | {"usageMetadata": report, "modelVersion": model}
+    _, done = await read(sse(reply), api="gemini")
+    ours = Prices().cost(Charge(provider="gcp.gemini", model=model, usage=done.usage))
+    assert ours == genai_prices.extract_usage(reply, provider_id="google").calc_price().total_price
 
 
 async def test_labels_and_costs_are_on_lines_spans_and_metrics():

@@ -28,9 +28,9 @@ T = TypeVar("T", bound=Any)
 _NOT_TEXT = re.compile(
     r"type|role|status|name|mode|ttl|phase|format|field|detail|execution|signature|data|bytes|tools"
     r"|extra_content|encrypted_\w+|file_data|\w*_(type|name|label|code|reason|at|signature)"
-    r"|(\w*_)?(ids?|url|uri)|\w+(Id|Type|Uri|Signature)|namespace|layout|redacted"
+    r"|(\w*_)?(ids?|url|uri)|\w+(Id|Type|Uri|Signature)|namespace|layout|redacted|language|outcome"
 )
-_ARGUMENTS = ("input", "arguments", "args")
+_ARGUMENTS = ("input", "arguments", "args", "json", "response")
 
 
 class Rewriter:

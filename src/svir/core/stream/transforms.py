@@ -8,7 +8,7 @@ from typing import TypeVar
 from svir.core.errors import ConfigError, TruncatedStreamError
 from svir.core.model.completion import Completion
 from svir.core.model.events import Completed, Event
-from svir.core.model.parts import Citation, Native, Part, Reasoning, Text, ToolCall
+from svir.core.model.parts import Citation, Native, Part, Reasoning, Text, ToolCall, is_signed
 from svir.core.notes import note
 from svir.core.stream.sink import Sink
 
@@ -98,10 +98,15 @@ def _with_text(completion: Completion, text: str) -> Completion:
     others: list[Part] = [part for part in parts if not isinstance(part, Text)]
     if text == completion.text:
         return completion
-    if text:
-        place = (index for index, part in enumerate(parts) if isinstance(part, Text | ToolCall))
-        opaque = before[0].opaque if len(before) == 1 else None
-        others.insert(next(place, len(parts)), Text(text, opaque=opaque))
+    if text and len(before) == 1:
+        texts = [Text(text, opaque=before[0].opaque)]
+    else:  # Gemini signs some of its texts, and takes a signature back on an empty one too.
+        signed = [Text("", opaque=each.opaque) for each in before if is_signed(each.opaque)]
+        texts = [Text(text), *signed] if text else signed
+    first = next(
+        (n for n, part in enumerate(parts) if isinstance(part, Text | ToolCall)), len(parts)
+    )
+    others[first:first] = texts
     return completion.replace(parts=others)
 
 

@@ -16,6 +16,15 @@ from svir.core.runtime.threads import Threads
 from svir.core.tracebacks import handles_credentials
 
 _REGION = re.compile(r"[a-z]{2,4}(-[a-z]+)+-\d+")
+_DOMAINS = {
+    "cn-": "amazonaws.com.cn",
+    "eusc-": "amazonaws.eu",
+    "us-iso-": "c2s.ic.gov",
+    "us-isob-": "sc2s.sgov.gov",
+    "us-isof-": "csp.hci.ic.gov",
+    "eu-isoe-": "cloud.adc-e.uk",
+    "": "amazonaws.com",
+}
 _THREADS = 4
 
 
@@ -94,7 +103,8 @@ def resolve(
     if url is not None and not signs:
         return url, api_key, None
     region = _region(region, url)
-    url = url or f"https://bedrock-runtime.{region}.amazonaws.com{'.cn' * region.startswith('cn-')}"
+    domain = next(domain for start, domain in _DOMAINS.items() if region.startswith(start))
+    url = url or f"https://bedrock-runtime.{region}.{domain}"
     return url, api_key, Signer(credentials, region) if signs else None
 
 

@@ -24,7 +24,8 @@ SIGNATURES = "signatures"
 _UNVERIFIED = re.compile(
     r"invalid_encrypted_content|encrypted content.{0,80}could not be (verified|decrypted)"
     r"|bound to a different conversation|invalid `?signature`? in `?thinking"
-    r"|(corrupted|invalid) thought.signature|thought.signature is not valid",
+    r"|(corrupted|invalid) thought.signature|thought.signature is not valid"
+    r"|(doesn't|does not) support.{0,60}\b(reasoning ?content|signature)",
     re.IGNORECASE,
 )
 

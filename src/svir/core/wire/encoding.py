@@ -61,6 +61,11 @@ class Encoder(ABC):
     def drop(self, *names: str) -> None:
         self._dropped |= dict.fromkeys(names)
 
+    def keep(self, *names: str) -> None:
+        """Another API's members that had a counterpart here after all."""
+        for name in names:
+            self._dropped.pop(name, None)
+
     def messages(self) -> Sequence[Message]:
         if any(map(self.request.extra.get, _STATE_ON_THE_SERVER)):  # The calls may be there.
             return self.request.messages
@@ -215,6 +220,10 @@ def merged(members: Mapping[str, Any], written: Json) -> Json:
 
 def mapping(value: object) -> Mapping[str, Any]:
     return value if isinstance(value, dict) else EMPTY
+
+
+def listed(value: object) -> list[Any]:
+    return value if isinstance(value, list) else []
 
 
 def only_set(**fields: object) -> Json:

@@ -86,7 +86,7 @@ _MEANINGS = (
         r"|exceed(s|ed|ing)?\b.{0,40}\bcontext (size|length|window|limit)"
         r"|context (size|length|window)\b.{0,20}\b(exceed|overflow)"
         r"|(longer|greater) than .{0,20}context|prompt exceeds max(imum)? length"
-        r"|(input|prompt) (length|token count|tokens)\b.{0,40}\bexceed"
+        r"|(input|prompt) (length|token count|tokens)\b.{0,40}\b(exceed|only supports up to)"
         r"|reduce the length of the messages|prompt has \d+ tokens.{0,40}\bat most"
         r"|exceeded model token limit|range of input length|too many input tokens"
         r"|`inputs` (tokens \+ `max_new_tokens` must be|must have less than)"

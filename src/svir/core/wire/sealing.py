@@ -14,7 +14,16 @@ from typing import Any, Literal
 import msgspec
 
 from svir.core.model.message import Message
-from svir.core.model.parts import Opaque, Part, Reasoning, ReasoningSource, Text, ToolCall, data_of
+from svir.core.model.parts import (
+    Opaque,
+    Part,
+    Reasoning,
+    ReasoningSource,
+    Text,
+    ToolCall,
+    data_of,
+    is_signed,
+)
 from svir.core.model.request import Request
 
 PREFIX = "svir1."
@@ -56,6 +65,7 @@ class _Envelope(msgspec.Struct, array_like=True):
     of: str | None
     api: str
     provider: str
+    own_ids: bool  # The turn's calls have the ids that their provider gave them.
     signed: _Signed
 
 
@@ -69,10 +79,8 @@ def seal(opaque: Opaque | None, source: ReasoningSource, of: str | None = None) 
     except msgspec.ValidationError:
         signed = _Signed()
     origin = (opaque.api, opaque.provider) if opaque else ("", "")
-    return (
-        PREFIX
-        + urlsafe_b64encode(msgspec.json.encode(_Envelope(source, of, *origin, signed))).decode()
-    )
+    envelope = _Envelope(source, of, *origin, "call_id" in data, signed)
+    return PREFIX + urlsafe_b64encode(msgspec.json.encode(envelope)).decode()
 
 
 def unsealed(request: Request) -> Request:
@@ -89,6 +97,7 @@ def unsealed(request: Request) -> Request:
 def _unsealed(message: Message) -> Message:
     parts: list[Part] = []
     of_calls: dict[str, Opaque | None] = {}
+    issuer: Opaque | None = None
     unclaimed = StringIO("".join(p.text for p in message.parts if isinstance(p, Reasoning)))
     for part in message.parts:
         if not isinstance(part, Reasoning) or not (found := list(_envelopes_in(part))):
@@ -97,22 +106,37 @@ def _unsealed(message: Message) -> Message:
         for text, token in found:
             if (envelope := _open(token)) is None:
                 continue
-            data = _with_texts(
-                msgspec.to_builtins(envelope.signed), StringIO(text) if text else unclaimed
-            )
-            opaque = (
-                Opaque(api=envelope.api, provider=envelope.provider, data=data) if data else None
-            )
+            data = msgspec.to_builtins(envelope.signed)
+            data = _with_texts(data, StringIO(text) if text else unclaimed)
+            origin = Opaque(api=envelope.api, provider=envelope.provider, data=data)
+            opaque, issuer = origin if data else None, origin if envelope.own_ids else issuer
             if envelope.of is None:
                 parts.append(Reasoning(text, source=envelope.source, opaque=opaque))
-            else:
+            elif envelope.of != TEXT:
                 of_calls[envelope.of] = opaque
-    last_text = next((part for part in reversed(parts) if isinstance(part, Text)), None)
+            elif parts and isinstance(parts[-1], Text) and not is_signed(parts[-1].opaque):
+                parts[-1] = replace(parts[-1], opaque=opaque)
+            else:  # Chat keeps no order among its texts and its reasoning.
+                parts.append(Text("", opaque=opaque))
     for index, part in enumerate(parts):
-        key = part.id if isinstance(part, ToolCall) else TEXT if part is last_text else None
-        if key in of_calls and isinstance(part, Text | ToolCall):
-            parts[index] = replace(part, opaque=of_calls[key])
-    return replace(message, parts=parts)
+        if isinstance(part, ToolCall) and issuer:
+            signed = opaque.data if (opaque := of_calls.get(part.id)) else {}
+            parts[index] = replace(
+                part, opaque=replace(issuer, data={**signed, "call_id": part.id})
+            )
+        elif isinstance(part, ToolCall) and part.id in of_calls:
+            parts[index] = replace(part, opaque=of_calls[part.id])
+    return replace(message, parts=_with_signed_text(parts))
+
+
+def _with_signed_text(parts: list[Part]) -> list[Part]:
+    """The last signature that found no text before it goes to the last text after it."""
+    texts = [(n, part) for n, part in enumerate(parts) if isinstance(part, Text)]
+    loose = [n for n, part in texts if not part.text and is_signed(part.opaque)]
+    if loose and not is_signed((last := texts[-1])[1].opaque):
+        parts[last[0]] = replace(last[1], opaque=dict(texts)[loose[-1]].opaque)
+        del parts[loose[-1]]
+    return parts
 
 
 def _envelopes_in(part: Reasoning) -> Iterator[tuple[str, str]]:

@@ -41,11 +41,8 @@ class _Window:
         for entry in self.entries.values():
             if requests <= 0 and tokens <= 0:
                 break
-            now, requests, tokens = (
-                entry.expires_at,
-                requests - entry.requests,
-                tokens - entry.tokens,
-            )
+            now = entry.expires_at
+            requests, tokens = requests - entry.requests, tokens - entry.tokens
         return now
 
 

@@ -3,6 +3,7 @@
 import functools
 import math
 import time
+from collections import Counter
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
@@ -22,6 +23,14 @@ _FURTHER: dict[str, list[tuple[str, ...]]] = {
     "input_audio_tokens": [("prompt_tokens_details", "audio_tokens")],
     "output_audio_tokens": [("completion_tokens_details", "audio_tokens")],
 }
+# Google lists its counts by modality, and prices a document as images.
+_BY_MODALITY = {
+    "promptTokensDetails": "input_{}_tokens",
+    "toolUsePromptTokensDetails": "input_{}_tokens",
+    "cacheTokensDetails": "cache_{}_read_tokens",
+    "candidatesTokensDetails": "output_{}_tokens",
+}
+_MODALITIES = {"AUDIO": "audio", "IMAGE": "image", "DOCUMENT": "image", "VIDEO": "video"}
 
 
 class PriceList:
@@ -86,12 +95,19 @@ def _as_a_price(listed: Any) -> tuple[Price | None, float]:
 
 
 def _further_counts(usage: Usage) -> dict[str, int]:
-    found = {}
+    found = Counter[str]()
     for name, paths in _FURTHER.items():
-        if number := max(count(usage.extra, *path) or 0 for path in paths):
-            found[name] = number
-    details = usage.extra.get("cacheDetails")
-    for each in details if isinstance(details, list) else ():
-        if isinstance(each, dict) and each.get("ttl") == "1h":
-            found["cache_write_1h_tokens"] = count(each, "inputTokens") or 0
-    return found
+        found[name] = max(count(usage.extra, *path) or 0 for path in paths)
+    for each in _entries(usage, "cacheDetails"):
+        if each.get("ttl") == "1h":
+            found["cache_write_1h_tokens"] += count(each, "inputTokens") or 0
+    for member, name in _BY_MODALITY.items():
+        for each in _entries(usage, member):
+            if modality := _MODALITIES.get(str(each.get("modality"))):
+                found[name.format(modality)] += count(each, "tokenCount") or 0
+    return dict(+found)
+
+
+def _entries(usage: Usage, member: str) -> list[dict[str, Any]]:
+    found = usage.extra.get(member)
+    return [each for each in found if isinstance(each, dict)] if isinstance(found, list) else []

@@ -7,11 +7,11 @@ import httpx
 import pytest
 
 import svir
-from svir import Client, Image, Limits, Message, Tool, ToolCall, ToolResult
+from svir import Client, Image, Limits, Message, Request, Tool, ToolCall, ToolResult
 from svir.testing import FakeService
 from tests.support import REQUEST, dropped, frames, mock_http, read, result_of, sent, served
 from tests.support.cloud_rules import check_converse
-from tests.support.replies import content_block, conversed
+from tests.support.replies import CLOUD_TOOL_TURNS, CONVERSE_CITED, content_block, conversed
 
 HELLO = list(content_block(0, {"text": "Hello"}))
 STOP = ("messageStop", {"stopReason": "end_turn"})
@@ -33,6 +33,7 @@ async def body_for(request):
         ({"tools": [Tool("a")], "tool_choice": "none"}, "tool_choice"),
         ({"tools": [Tool("a")], "tool_choice": "required", "extra": THINKING}, "thinking"),
         ({"tools": [Tool("a.b")]}, "a.b"),
+        ({"tool_choice": "required"}, "without tools"),
         ({"cache": "24h"}, "cache"),
         ({"messages": [Message.user(Image.from_url("https://example.com/a.png"))]}, "URL"),
     ],
@@ -44,7 +45,13 @@ async def test_what_converse_lacks_is_refused_by_name(settings, named):
 
 @pytest.mark.parametrize(
     ("model", "points", "notes"),
-    [("us.anthropic.claude", 3, []), ("amazon.nova-pro", 2, []), ("meta.llama", 0, ["cache"])],
+    [
+        ("us.anthropic.claude", 3, []),
+        ("amazon.nova-pro", 2, []),
+        ("us.deepseek.r1", 0, ["cache"]),
+        ("anthropic.claude-3-haiku", 0, ["cache"]),
+        ("arn:aws:bedrock:r:1:application-inference-profile/a", 3, []),
+    ],
 )
 async def test_cache_points_go_where_the_model_takes_them(model, points, notes):
     with dropped() as noted:
@@ -71,7 +78,44 @@ async def test_a_result_holds_what_the_model_takes(model, inside, status):
     body = await body_for(REQUEST.replace(model=model).message(call).tool_results([result]))
     found = body["messages"][2]["content"][0]["toolResult"]
     assert ("image" in str(found), found.get("status")) == (inside, status)
-    assert str(body).count("'image'") == 1
+    assert str(body).count("'image'") == 1 and (status or "failed" in str(found))
+
+
+async def test_a_messages_body_keeps_its_thinking_and_its_cache_marks_on_claude():
+    mark, thinking = {"cache_control": {"type": "ephemeral"}}, {"type": "adaptive"}
+    body = {
+        "model": "anthropic.claude",
+        "thinking": thinking,
+        "system": [{"type": "text", "text": "A", **mark}, {"type": "text", "text": "B"}],
+        "tools": [{"name": "a", "input_schema": {}, **mark}, {"name": "b", "input_schema": {}}],
+        "messages": [{"role": "user", "content": [{"type": "text", "text": "Hi", **mark}]}],
+    }
+    with dropped() as notes:
+        ours = await body_for(Request.from_wire("messages", body).replace(cache=True))
+    lists = ours["system"], ours["toolConfig"]["tools"], ours["messages"][0]["content"]
+    assert [["cachePoint" in block for block in each] for each in lists] == [
+        [False, True],
+        [False, True, False],
+        [False, True],
+    ]
+    assert ours["additionalModelRequestFields"] == {"thinking": thinking}
+    assert ("outputConfig" in ours, notes) == (False, [])
+
+
+async def test_a_model_that_refuses_anothers_signature_is_asked_again_without_it():
+    _, turn = await read(CLOUD_TOOL_TURNS["converse"], api="converse")
+    said = "This model doesn't support the reasoningContent.reasoningText.signature field."
+    async with served(svir.BadRequestError(said), "ok", api="converse") as (server, client):
+        await client.complete(REQUEST.replace(model="openai.gpt-oss").assistant(turn).user("And?"))
+    assert ["reasoningContent" in str(each.body) for each in server.requests] == [True, False]
+
+
+async def test_a_whole_reply_keeps_its_cited_text():
+    cited = {"citationsContent": {"content": [{"text": "Noon."}], "citations": [CONVERSE_CITED]}}
+    reply = {"output": {"message": {"content": [cited]}}, "stopReason": "end_turn"}
+    done = await result_of(json.dumps(reply).encode(), api="converse")
+    assert (done.text, done.parts[0].citations[0].quote) == ("Noon.", "At noon.")
+    assert (await body_for(REQUEST.assistant(done)))["messages"][1]["content"] == [cited]
 
 
 async def test_usage_comes_after_the_stop_and_counts_the_cache():

@@ -82,6 +82,7 @@ async def test_settings_and_extra_meet_in_the_generation_config():
             {"tools": [Tool.native("gemini", {"googleSearch": {}})], "tool_choice": "required"},
             "tool_choice",
         ),
+        ({"model": "gemini-2.5-pro", "effort": "off"}, "effort"),
         ({"tools": [Tool.native("messages", {"type": "bash", "name": "bash"})]}, "bash"),
     ],
 )
@@ -118,6 +119,27 @@ async def test_a_signature_on_an_empty_last_part_stays_on_a_part_of_its_own():
     assert body["contents"][1]["parts"] == [{"text": "Hello"}, signed]
 
 
+async def test_a_signature_outlives_a_rewriting_of_the_text():
+    async def upper(pieces):
+        async for piece in pieces:
+            yield piece.upper()
+
+    @svir.layer
+    async def shout(request, inner):
+        return (await inner.call(request)).map_text(upper)
+
+    signed = {"text": "", "thoughtSignature": "QQ=="}
+    _, done = await read(sse(HELLO, candidate(signed, finish="STOP")), api="gemini", layers=[shout])
+    body = await body_for(REQUEST.assistant(done))
+    assert body["contents"][1]["parts"] == [{"text": "HELLO"}, signed]
+
+
+async def test_logprobs_are_gathered_from_every_chunk():
+    chunks = [candidate({"text": t}, logprobsResult={"chosenCandidates": [t]}) for t in "ab"]
+    done = await result_of(sse(*chunks, STOP), api="gemini")
+    assert done.extra["logprobsResult"] == {"chosenCandidates": ["a", "b"]}
+
+
 async def test_calls_without_ids_get_different_ones():
     call = {"functionCall": {"name": "tide", "args": {}}}
     done = await result_of(sse(candidate(call, call, finish="STOP")), api="gemini")
@@ -134,6 +156,7 @@ ERROR = {"error": {"code": 503, "message": "Overloaded.", "status": "UNAVAILABLE
         (sse(HELLO, STOP, HELLO), "truncated_stream"),
         (sse(HELLO, STOP, ERROR), "server"),
         (sse(HELLO, STOP) + json.dumps(ERROR, indent=2).encode(), "server"),
+        (sse(HELLO, STOP) + b" " + json.dumps([ERROR], indent=2).encode(), "server"),
         (sse({"promptFeedback": {"blockReason": "SAFETY"}}), "content_filter"),
         (sse(candidate({"text": "a"}, index=1)), "unsupported"),
         (b'{"choices": []}', "protocol"),
@@ -169,6 +192,12 @@ def quota(id):
     [
         (400, "Not valid.", [{"reason": "API_KEY_INVALID"}], ("authentication", False)),
         (400, "It exceeds the maximum number of tokens allowed", [], ("context_overflow", False)),
+        (
+            400,
+            "The input token count is 9 but model only supports up to 8.",
+            [],
+            ("context_overflow", False),
+        ),
         (429, "Check your plan and billing.", quota("RequestsPerMinute"), ("rate_limited", True)),
         (429, "Check your plan and billing.", quota("RequestsPerDay"), ("quota_exhausted", False)),
     ],
@@ -216,7 +245,9 @@ async def test_vertex_lists_its_publishers_models_for_the_project():
 async def test_each_model_is_asked_for_vectors_in_its_own_way(provider, model, method, requests):
     texts = [f"tide {n}" for n in range(101)]
     async with served(api="gemini", provider=provider) as (server, client):
-        done = await client.embed(model, texts, dimensions=4)
+        queries = client.with_settings(extra={"taskType": "RETRIEVAL_QUERY"})
+        done = await queries.embed(model, texts, dimensions=4)
+    assert "RETRIEVAL_QUERY" in str(server.requests[0].body)
     expected = await Client(svir.testing.FakeService()).embed(model, texts, dimensions=4)
     assert (done.vectors, done.usage.input) == (expected.vectors, expected.usage.input)
     assert [each.path.rpartition(":")[2] for each in server.requests] == [method] * requests

@@ -14,7 +14,7 @@ from svir.core.model.completion import Completion, FinishReason, Usage
 from svir.core.model.parts import ReasoningSource
 from svir.core.model.values import Json
 from svir.core.wire.builder import CallDraft, CompletionBuilder, Draft
-from svir.core.wire.encoding import mapping
+from svir.core.wire.encoding import listed, mapping
 from svir.core.wire.failures import error_in_stream
 from svir.core.wire.framing import Frame, eventstream
 from svir.core.wire.reader import Data, Reader, as_arguments, not_this_api
@@ -121,10 +121,13 @@ class ConverseReader(Reader):
             raise not_this_api("JSON, but not Converse's", data)
         for index, block in enumerate(map(mapping, content)):
             thought = mapping(block.get("reasoningContent"))
-            if "text" in block or thought:
-                self._grow(
-                    index, {**block, "reasoningContent": thought.get("reasoningText", thought)}
-                )
+            if cited := mapping(block.get("citationsContent")):
+                citations = ({"citation": each} for each in listed(cited.get("citations")))
+                for delta in (*listed(cited.get("content")), *citations):
+                    self._grow(index, dict(mapping(delta)))
+            elif "text" in block or thought:
+                thought = thought.get("reasoningText", thought)
+                self._grow(index, {**block, "reasoningContent": thought})
             else:
                 self._start(index, dict(block))
             self._stop(index)
@@ -212,9 +215,7 @@ def _grown(block: _Open) -> Json:
         text = "".join(as_arguments(mapping(each).get("input")) for each in block.pieces)
         return {"input": json.loads(repair_surrogates(text) or "{}")}
     if block.kind == "toolResult":
-        return {
-            "content": [item for each in block.pieces if isinstance(each, list) for item in each]
-        }
+        return {"content": [item for each in block.pieces for item in listed(each)]}
     data = None
     for each in block.pieces:
         data = _joined(data, str(mapping(mapping(each).get("source")).get("bytes", "")))

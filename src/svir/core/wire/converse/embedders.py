@@ -60,8 +60,9 @@ class _Nova(Embedder):
 
     def body(self, request: Request, texts: list[str], avoid: frozenset[str]) -> Json:
         text = {"value": texts[0], "truncationMode": "NONE"}
+        purpose = request.extra.get("embeddingPurpose", "GENERIC_INDEX")
         wanted = only_set(
-            embeddingPurpose="GENERIC_INDEX", embeddingDimension=request.dimensions, text=text
+            embeddingPurpose=purpose, embeddingDimension=request.dimensions, text=text
         )
         return {"taskType": "SINGLE_EMBEDDING", "singleEmbeddingParams": wanted}
 

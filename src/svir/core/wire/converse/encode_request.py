@@ -22,6 +22,7 @@ from svir.core.model.schema import Schema
 from svir.core.model.stored import encode
 from svir.core.model.tool import Tool
 from svir.core.model.values import Json
+from svir.core.wire.converse.caching import MARK, add_points, points_for
 from svir.core.wire.converse.families import family_of
 from svir.core.wire.encoding import (
     Encoder,
@@ -35,7 +36,7 @@ from svir.core.wire.encoding import (
 )
 from svir.core.wire.enforceable import enforceable
 from svir.core.wire.history import ACKNOWLEDGEMENT, OPENING, CallIds, arguments_of, valid_name
-from svir.core.wire.settings import LOWEST_EFFORTS
+from svir.core.wire.settings import LOWEST_EFFORTS, Settings
 
 _IMAGE_FORMATS = {f"image/{name}": name for name in ("png", "jpeg", "gif", "webp")}
 _GONE = "No longer available. Do not call it."
@@ -47,13 +48,17 @@ class ConverseEncoder(Encoder):
 
     def body(self) -> Json:
         self.refuse_settings("seed")
-        request, effort = self.request, self.settings.effort
+        request = self.request
         if (request.temperature or 0) > 1:
             _refuse("`temperature` above 1")
         self.drop(*["parallel_tool_calls"] * self.settings.one_call_at_a_time)
         self._family = family_of(request.model)
         self._ids, self._names = CallIds(self._family.call_id, unique=True), set[str]()
         turns, system = self._turns(), self.system()
+        # A caller of Messages keeps its own thinking and cache marks on Claude.
+        anthropics = Settings(request, "messages").members if self._family.is_claude else {}
+        thinking = anthropics.get("thinking")
+        effort = request.effort if thinking else self.settings.effort
         inference = only_set(
             maxTokens=request.max_tokens,
             temperature=request.temperature,
@@ -65,14 +70,20 @@ class ConverseEncoder(Encoder):
         )
         body = only_set(
             messages=turns,
-            system=[{"text": system}] if system else None,
+            system=[{"text": system}, *self._points(request, "system")] if system else None,
             inferenceConfig=inference or None,
-            toolConfig=self._tool_config(turns),
+            toolConfig=self._tool_config(turns, thinking),
             outputConfig=output or None,
+            additionalModelRequestFields=thinking and {"thinking": thinking},
         )
-        if request.cache:
-            self._add_cache_points(body, request.cache)
+        if lifetime := request.cache or (MARK in anthropics):
+            add_points(body, lifetime, self._family.cached)
+            self.drop(*["cache"] * (not self._family.cached))
+        self.keep(*["thinking"] * bool(thinking), *[MARK] * bool(self._family.cached))
         return body
+
+    def _points(self, holder: Any, section: str) -> list[Json]:
+        return points_for(holder) if holder.opaque and section in self._family.cached else []
 
     def _turns(self) -> list[Json]:
         turns: list[Json] = []
@@ -90,9 +101,9 @@ class ConverseEncoder(Encoder):
         for content in (turn["content"] for turn in turns):
             if _has(content, "document") and not _has(content, "text"):
                 content.insert(0, {"text": "See the attached document."})
-        prefill = turns[-1]["content"][-1] if turns and turns[-1]["role"] == "assistant" else {}
-        if "text" in prefill:
-            prefill["text"] = str(prefill["text"]).rstrip()
+        prefill = turns[-1]["content"] if turns and turns[-1]["role"] == "assistant" else []
+        if last := next((block for block in reversed(prefill) if "text" in block), None):
+            last["text"] = str(last["text"]).rstrip()
         return turns or [{"role": "user", "content": [{"text": OPENING}]}]
 
     def _must_stand_apart(self, before: Json, blocks: list[Json]) -> bool:
@@ -109,9 +120,11 @@ class ConverseEncoder(Encoder):
             if attached and message.role != "tool":
                 yield "user", attached
                 attached = []
-            blocks = [
-                block for part in message.parts if (block := self._block(part, message, attached))
-            ]
+            blocks = []
+            for part in message.parts:
+                if block := self._block(part, message, attached):
+                    points = [] if isinstance(part, Native) else self._points(part, "messages")
+                    blocks += [block, *points]
             yield "assistant" if message.role == "assistant" else "user", blocks
         yield "user", attached
 
@@ -143,12 +156,13 @@ class ConverseEncoder(Encoder):
         if blocks and not self._family.attachments_in_results:
             attached += [{"text": attached_to(id)}, *blocks]
             blocks = []
-        if result.content.strip() or not blocks:
-            empty = "The tool failed." if result.is_error else "The tool returned no text."
-            blocks.insert(0, {"text": result.content if result.content.strip() else empty})
+        if result.content.strip():
+            blocks.insert(0, {"text": result.content})
+        if result.is_error and not (blocks and self._family.status):
+            blocks.insert(0, {"text": "The tool failed."})
         return only_set(
             toolUseId=id,
-            content=blocks,
+            content=blocks or [{"text": "The tool returned no text."}],
             status="error" if result.is_error and self._family.status else None,
         )
 
@@ -189,14 +203,17 @@ class ConverseEncoder(Encoder):
         self._names.add(name)
         return name
 
-    def _tool_config(self, turns: list[Json]) -> Json | None:
-        tools, choice = [self._tool(tool) for tool in self.tools()], self.tool_choice()
+    def _tool_config(self, turns: list[Json], thinking: object) -> Json | None:
+        tools = [each for t in self.tools() for each in (self._tool(t), *self._points(t, "tools"))]
+        choice = self.tool_choice()
         if choice == "none":
             _refuse("`tool_choice` of 'none'")
         own = mapping(self.request.extra.get("additionalModelRequestFields"))
         forces = choice not in (None, "auto")
-        if forces and mapping(own.get("thinking")).get("type", "disabled") != "disabled":
+        if forces and mapping(own.get("thinking", thinking)).get("type", "disabled") != "disabled":
             _refuse("`tool_choice` that forces a call beside `thinking`")
+        if forces and not tools:
+            _refuse("`tool_choice` without tools")
         if not tools:  # A history with calls is refused without any tools.
             uses = (mapping(block.get("toolUse")) for turn in turns for block in turn["content"])
             gone = dict.fromkeys(str(use["name"]) for use in uses if "name" in use)
@@ -231,20 +248,7 @@ class ConverseEncoder(Encoder):
         }
 
     def _enforceable(self, schema: Mapping[str, Any], name: str) -> Mapping[str, Any]:
-        return enforceable(schema, name) if self._family.enforced_subset else schema
-
-    def _add_cache_points(self, body: Json, lifetime: bool | str) -> None:
-        if lifetime not in (True, "5m", "1h"):
-            _refuse("`cache` lifetime but '5m' and '1h'")
-        point = {"type": "default"} | ({} if lifetime is True else {"ttl": lifetime})
-        sections = {
-            "tools": body.get("toolConfig", {}).get("tools"),
-            "system": body.get("system"),
-            "messages": body["messages"][-1]["content"],
-        }
-        self.drop(*["cache"] * (not self._family.cached))
-        for blocks in filter(None, map(sections.get, self._family.cached)):
-            blocks.append({"cachePoint": point})
+        return enforceable(schema, name) if self._family.is_claude else schema
 
 
 def _has(blocks: list[Json], kind: str) -> bool:

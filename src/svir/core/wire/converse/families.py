@@ -1,7 +1,7 @@
-"""What each maker's models take through Converse, known by a word in the model's id."""
+"""What each maker's models take through Converse, known by the model's id."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -15,7 +15,7 @@ class Family:
         status: A result may say that it failed.
         reasoning: Signed reasoning may go back, and `plain_reasoning` unsigned too.
         cached: The sections that take a cache point.
-        enforced_subset: A schema must keep to the keywords that Anthropic enforces.
+        is_claude: It takes Anthropic's `thinking`, and only the schemas that Anthropic enforces.
     """
 
     call_id: re.Pattern[str] = re.compile(r"[a-zA-Z0-9_.:-]{1,64}")
@@ -25,30 +25,30 @@ class Family:
     reasoning: bool = True
     plain_reasoning: bool = True
     cached: tuple[str, ...] = ("tools", "system", "messages")
-    enforced_subset: bool = False
+    is_claude: bool = False
 
 
+_CLAUDE = Family(
+    call_id=re.compile(r"[a-zA-Z0-9_-]{1,64}"),
+    beside_results=True,
+    plain_reasoning=False,
+    is_claude=True,
+)
+_PLAIN = Family(attachments_in_results=False, reasoning=False, cached=())
+# The first that is found in the id wins.
 _FAMILIES = {
-    "anthropic.": Family(
-        call_id=re.compile(r"[a-zA-Z0-9_-]{1,64}"),
-        beside_results=True,
-        plain_reasoning=False,
-        enforced_subset=True,
-    ),
-    "amazon.nova": Family(
+    r"anthropic\.claude-(v\d|instant|3-[a-z]|3-5-sonnet-202406)": replace(_CLAUDE, cached=()),
+    r"anthropic\.": _CLAUDE,
+    r"amazon\.nova": Family(
         beside_results=True, plain_reasoning=False, cached=("system", "messages")
     ),
-    "meta.": Family(attachments_in_results=False, reasoning=False, cached=()),
-    "mistral.": Family(
-        call_id=re.compile(r"[a-zA-Z0-9]{9}"),
-        attachments_in_results=False,
-        reasoning=False,
-        cached=(),
-    ),
-    "writer.": Family(attachments_in_results=False, status=False, reasoning=False, cached=()),
+    r"meta\.": _PLAIN,
+    r"mistral\.": replace(_PLAIN, call_id=re.compile(r"[a-zA-Z0-9]{9}")),
+    r"writer\.": replace(_PLAIN, status=False),
+    r"[a-z0-9]\.[a-z]": Family(attachments_in_results=False, cached=()),  # Any other maker's.
+    "": Family(),
 }
-_UNKNOWN = Family()
 
 
 def family_of(model: str) -> Family:
-    return next((family for word, family in _FAMILIES.items() if word in model), _UNKNOWN)
+    return next(family for pattern, family in _FAMILIES.items() if re.search(pattern, model))

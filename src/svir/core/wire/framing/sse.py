@@ -8,7 +8,7 @@ from svir.core.wire.framing import Frame
 
 _FIELDS_OF_THE_FORMAT = (b":", b"id:", b"retry:")
 _STRAY_BYTES = 64 * 1024
-_AN_ERROR = re.compile(rb'\{\s*"error"')
+_AN_ERROR = re.compile(rb'[\[\s]*\{\s*"error"')
 
 
 class Framer:
@@ -91,7 +91,9 @@ class Framer:
                 self._data = bytearray(self._data)
             self._data += b"\n" + value.removeprefix(b" ")
         elif not line.startswith(_FIELDS_OF_THE_FORMAT):
-            if (self._stray or line.startswith(b"{")) and len(self._stray) < _STRAY_BYTES:
+            if (self._stray or line.lstrip()[:1] in (b"{", b"[")) and len(
+                self._stray
+            ) < _STRAY_BYTES:
                 self._stray += line[:_STRAY_BYTES]
             return
         self.recognised = True

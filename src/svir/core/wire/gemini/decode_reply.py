@@ -10,7 +10,7 @@ from svir.core.model.completion import Completion, FinishReason, Usage
 from svir.core.model.parts import ReasoningSource
 from svir.core.model.values import Json
 from svir.core.wire.builder import CompletionBuilder, Draft
-from svir.core.wire.encoding import mapping, only_set
+from svir.core.wire.encoding import listed, mapping, only_set
 from svir.core.wire.failures import error_in_stream
 from svir.core.wire.reader import Data, Reader, as_arguments, not_this_api
 from svir.core.wire.usage import count, without
@@ -74,6 +74,7 @@ class GeminiReader(Reader):
         super().__init__(builder)
         self._raw_finish: str | None = None
         self._unannounced: Draft | None = None
+        self._logprobs: Json = {}
 
     def _read_event(self, data: Data) -> None:
         chunk = self._decode(data, _CHUNK)
@@ -169,6 +170,11 @@ class GeminiReader(Reader):
     def _keep_extra(self, chunk: Json) -> None:
         for members in ((chunk.get("candidates") or [{}])[0], chunk):
             self.builder.extra |= {k: v for k, v in members.items() if v and k not in _KNOWN}
+            for name, each in mapping(members.get("logprobsResult")).items():
+                before = self._logprobs.setdefault(name, each)
+                if before is not each and isinstance(before, list):  # Each chunk has its own.
+                    before += listed(each)
+                self.builder.extra["logprobsResult"] = self._logprobs
 
     def _usage(self, report: Json) -> Usage:
         counts: Json = {name: count(report, *path) for name, path in USAGE.items()}
@@ -199,7 +205,5 @@ def _sources(candidate: _Candidate) -> list[Any]:
     chunks = mapping(candidate.grounding_metadata).get("groundingChunks")
     recited = mapping(candidate.citation_metadata)
     recited_from = recited.get("citationSources") or recited.get("citations")
-    grounded = [
-        s for each in (chunks if isinstance(chunks, list) else ()) for s in mapping(each).values()
-    ]
-    return grounded + (recited_from if isinstance(recited_from, list) else [])
+    grounded = [source for each in listed(chunks) for source in mapping(each).values()]
+    return grounded + listed(recited_from)

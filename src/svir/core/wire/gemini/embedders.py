@@ -44,7 +44,7 @@ class BatchEmbedder(Embedder):
         self.path, self._model = f"{path}:batchEmbedContents", f"models/{model}"
 
     def body(self, request: Request, texts: list[str], avoid: frozenset[str]) -> Json:
-        shared = only_set(model=self._model, outputDimensionality=request.dimensions)
+        shared = {"model": self._model} | _config(request)
         return {"requests": [shared | {"content": {"parts": [{"text": text}]}} for text in texts]}
 
     def read(self, data: Data, headers: Mapping[str, str]) -> Completion:
@@ -59,8 +59,8 @@ class ContentEmbedder(Embedder):
         self.path = f"{path}:embedContent"
 
     def body(self, request: Request, texts: list[str], avoid: frozenset[str]) -> Json:
-        config = only_set(outputDimensionality=request.dimensions)
-        return only_set(content={"parts": [{"text": texts[0]}]}, embedContentConfig=config or None)
+        content = {"parts": [{"text": texts[0]}]}
+        return only_set(content=content, embedContentConfig=_config(request) or None)
 
     def read(self, data: Data, headers: Mapping[str, str]) -> Completion:
         reply = decoded(data, _Single)
@@ -75,12 +75,17 @@ class PredictEmbedder(Embedder):
 
     def body(self, request: Request, texts: list[str], avoid: frozenset[str]) -> Json:
         parameters = only_set(autoTruncate=False, outputDimensionality=request.dimensions)
-        return {"instances": [{"content": text} for text in texts], "parameters": parameters}
+        task = only_set(task_type=request.extra.get("taskType"))
+        return {"instances": [{"content": text} | task for text in texts], "parameters": parameters}
 
     def read(self, data: Data, headers: Mapping[str, str]) -> Completion:
         vectors = [each.embeddings for each in decoded(data, _Predictions).predictions]
         tokens = sum(count(each.statistics, "token_count") or 0 for each in vectors)
         return answer([each.values for each in vectors], tokens or None)
+
+
+def _config(request: Request) -> Json:
+    return only_set(outputDimensionality=request.dimensions, taskType=request.extra.get("taskType"))
 
 
 def _tokens(report: object) -> int | None:

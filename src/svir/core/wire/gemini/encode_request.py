@@ -47,6 +47,7 @@ _FOREIGN_SIGNATURE = "c2tpcF90aG91Z2h0X3NpZ25hdHVyZV92YWxpZGF0b3I="
 _BEFORE_3 = re.compile(r"gemini-[12]\b")
 _NO_MINIMAL_LEVEL = re.compile(r"gemini-3\.8-flash|gemini-3[\d.]*-pro")
 _BUDGETS = {"none": 0, "minimal": 512, "low": 1024, "medium": 8192}
+_BUDGETS |= dict.fromkeys(("high", "xhigh", "max"), 24_576)
 _LEVELS = {"none": "MINIMAL", "max": "XHIGH"}
 _MODES = {"auto": "AUTO", "none": "NONE", "required": "ANY"}
 
@@ -213,7 +214,9 @@ class GeminiEncoder(Encoder):
             return None
         shown = {"includeThoughts": effort != "none"}
         if self._is_before_3:
-            return shown | {"thinkingBudget": _BUDGETS.get(effort, 24_576)}
+            if effort not in _BUDGETS:
+                raise UnsupportedError(f"Gemini has no `effort` of {effort[:40]!r}.", sent=False)
+            return shown | {"thinkingBudget": _BUDGETS[effort]}
         level = _LEVELS.get(effort, effort.upper())
         too_low = level == "MINIMAL" and _NO_MINIMAL_LEVEL.search(self.request.model)
         return shown | {"thinkingLevel": "LOW" if too_low else level}

@@ -75,10 +75,8 @@ class ResponsesDecoder(Decoder):
             self._turn.append(self._call(node, custom=kind == "custom_tool_call"))
         elif kind in _RESULTS:
             self._end_turn()
-            call_id, parts = (
-                node.take("call_id", str, True),
-                self.content(node, "output", self._input),
-            )
+            call_id = node.take("call_id", str, True)
+            parts = self.content(node, "output", self._input)
             self.add("tool", [self.result(node, call_id, parts)])
         elif kind == "additional_tools" and self.screen.for_any_upstream:
             self._end_turn()
