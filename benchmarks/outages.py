@@ -15,7 +15,7 @@ from benchmarks import vendors
 from benchmarks.vendors import Script, always, between, healthy
 from benchmarks.virtual_time import make_time_virtual
 from svir import Client, Request
-from svir.layers import AdaptiveLimit, Balance, CircuitBreaker, Retry, Timeout
+from svir.layers import AdaptiveLimit, Balance, CircuitBreaker, Hedge, Retry, Timeout
 from svir.testing import FakeService
 
 CALLS_A_SECOND = 10
@@ -106,6 +106,7 @@ LIMITS = {
     "a bucket of a minute": (vendors.Bucket, 60),
     "a fixed second": (vendors.FixedWindow, 1),
     "a fixed minute": (vendors.FixedWindow, 60),
+    "a sliding second": (vendors.SlidingWindow, 1),
     "a sliding ten seconds": (vendors.SlidingWindow, 10),
     "a sliding minute": (vendors.SlidingWindow, 60),
 }
@@ -142,6 +143,12 @@ SCENARIOS = {
     "One refuses connections": one_of_three(REFUSES_CONNECTIONS),
     "One serves a web page": one_of_three(always(svir.ProtocolError)),
     "One hangs, under a Timeout outside": one_of_three(vendors.stalls, Timeout(first_token=5)),
+    "One hangs, under a Hedge": one_of_three(vendors.stalls, Hedge(1), Timeout(first_token=60)),
+    "One of two gives 503 with Retry-After: 60, and the other fails now and then": Scenario(
+        lambda: [always(svir.ServerError, status=503, retry_after=60), vendors.every(20, FAILS)],
+        answered=1,
+        requests=1.1,
+    ),
     "One breaks every answer": one_of_three(vendors.breaks, answered=0.98),
     "One request in 20 gets a stray 429": Scenario(
         lambda: [vendors.at_random(0.05, always(svir.RateLimitedError, status=429))],

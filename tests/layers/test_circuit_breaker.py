@@ -108,3 +108,9 @@ async def test_a_transform_that_stops_short_is_not_the_servers_failure():
     with pytest.raises(svir.TruncatedStreamError):
         await (await client.stream(REQUEST)).transform(first_only).completion()
     assert (await client.complete(REQUEST)).text == "ok"
+
+
+async def test_a_deadline_that_was_mostly_spent_in_a_queue_does_not_count(clock):
+    layers = [CircuitBreaker(), Timeout(first_token=5), ConcurrencyLimit(8)]
+    results = await asyncio.gather(*(try_with([1.5, "ok"], *layers) for _ in range(40)))
+    assert results.count("timeout") == 16 and await try_with("ok", *layers) == "ok"

@@ -2,7 +2,7 @@ import pytest
 
 import svir
 from svir import Client, RejectedError, Request, ServerError
-from svir.layers import Fallback
+from svir.layers import AdaptiveLimit, Fallback
 from svir.testing import FakeService
 from tests.support import REQUEST, served
 
@@ -71,3 +71,19 @@ async def test_one_that_cannot_express_the_request_is_passed_over(telemetry):
             await Client(FakeService(own), [Fallback([seedless] * 2)]).complete(request)
     assert caught.value is own and server.requests == []
     assert "seed" in telemetry.notes[1]["cause"]
+
+
+@pytest.mark.parametrize(
+    "trouble", [RejectedError(reason="no_route"), svir.ContextOverflowError(), svir.ProtocolError()]
+)
+async def test_one_spares_own_trouble_leads_to_the_next(trouble):
+    spares = Fallback([FakeService(trouble), FakeService("ok")])
+    assert (await Client(FakeService(ServerError()), [spares]).complete(REQUEST)).text == "ok"
+
+
+async def test_a_vendors_limit_falls_back_even_once_it_is_being_paced(clock):
+    vendor = FakeService(lambda request: svir.RateLimitedError(status=429, retry_after=60))
+    layers = [Fallback(FakeService(lambda request: "ok")), AdaptiveLimit(max_wait=5)]
+    client = Client(vendor, layers)
+    assert [(await client.complete(REQUEST)).text for _ in range(3)] == ["ok"] * 3
+    assert len(vendor.requests) == 1

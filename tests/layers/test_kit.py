@@ -201,3 +201,26 @@ async def test_a_users_own_breaker_and_hedge_are_short_and_keep_the_rules(clock)
     await check_layer(Breaker)
     await check_layer(lambda: hedge)
     assert (await Client(FakeService([9, "a"], "b"), [hedge]).complete(REQUEST)).text == "b"
+
+
+@pytest.mark.parametrize("is_handed_on", [False, True])
+async def test_a_forgotten_attempt_is_abandoned_unless_a_task_waits_for_it(is_handed_on, clock):
+    outcomes, tasks = [], []
+
+    async def finish(attempt):
+        await (await attempt.result()).completion()
+
+    @svir.layer
+    async def careless(request, inner):
+        attempt = Attempt(inner, request)
+        await attempt.ends_within(1)
+        if is_handed_on:
+            tasks.append(asyncio.create_task(finish(attempt)))
+        raise TimedOutError()
+
+    watching = svir.layer(lambda request, inner: call_with_end(inner, request, outcomes.append))
+    with pytest.raises(TimedOutError):
+        await Client(FakeService([9, "ok"]), [careless, watching]).complete(REQUEST)
+    await asyncio.gather(*tasks)
+    await turns()
+    assert [each.abandoned for each in outcomes] == [not is_handed_on]

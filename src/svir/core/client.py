@@ -216,7 +216,8 @@ class Client:
 
         Each batch passes through the layers as a `Request` whose `operation` is "embeddings".
         """
-        return await embed(self.complete, self._batch_size, model, texts, dimensions, context)
+        work = partial(embed, self.complete, self._batch_size, model, texts, dimensions, context)
+        return await self._calls.run(work)
 
     def _batch_size(self, model: str) -> int:
         if isinstance(self._service, Client):

@@ -1,6 +1,6 @@
 """Where the call in progress is going, for layers that must say so when no response came."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(eq=False, kw_only=True)
@@ -19,3 +19,4 @@ class Route:
     provider: str | None = None
     attempts: int = 0
     sent: int = 0
+    _sent_at: tuple[float, ...] = field(default=(), init=False, repr=False)

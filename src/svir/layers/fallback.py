@@ -2,16 +2,26 @@
 
 from collections.abc import Callable, Sequence
 
-from svir import ConfigError, Error, ErrorKind, EventStream, RejectedError, Request, Service, layer
+from svir import (
+    ConfigError,
+    Error,
+    ErrorKind,
+    EventStream,
+    RateLimitedError,
+    RejectedError,
+    Request,
+    Service,
+    layer,
+)
 from svir.layers._helpers.failures import cause_of, is_refusal
 from svir.layers._helpers.settings import as_client, check_functions
-from svir.layers.kit import note
+from svir.layers.kit import note, server_failed
 
 _TRACE_HEADERS = ("traceparent", "tracestate")
 
 
 class Fallback:
-    """Call `service` after a retryable error, an exhausted quota or an open circuit.
+    """Call `service` after a retryable error, no credit, an open circuit or a vendor's limit.
 
     Of the request's headers only the trace's go there, so one vendor never sees another's key.
     One whose API does not support the request is passed over. If all fail, the last error is
@@ -65,9 +75,7 @@ class Fallback:
                 error.sent = error.sent or failure.sent
                 if error is not failure:
                     error.__context__, failure = failure, error
-                # One spare's bad key or unknown model says nothing of the next.
-                refused = is_refusal(error) and not isinstance(error, RejectedError)
-                if error.started or not (refused or self._when(error)):
+                if error.started or not (_is_of_this_spare(error) or self._when(error)):
                     break
         raise failure
 
@@ -80,7 +88,14 @@ class Fallback:
         return adapted
 
 
+def _is_of_this_spare(error: Error) -> bool:
+    """One spare's bad key, unknown model or small context says nothing of the next."""
+    if isinstance(error, RejectedError):
+        return error.reason == "no_route"
+    return is_refusal(error) or server_failed(error) or error.kind is ErrorKind.CONTEXT_OVERFLOW
+
+
 def _another_server_may_do(error: Error) -> bool:
     if isinstance(error, RejectedError):  # A tenant's limit must not have a way round it.
-        return error.reason == "circuit_open"
+        return error.reason == "circuit_open" or isinstance(error.__cause__, RateLimitedError)
     return error.retryable or error.kind is ErrorKind.QUOTA_EXHAUSTED

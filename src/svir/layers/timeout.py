@@ -22,6 +22,7 @@ from svir.layers.kit import Attempt
 
 _Deadline = Literal["first_token", "silence", "total"]
 
+_QUEUED_SHARE = 0.25  # A server that lost more of its time to a local queue is not to blame.
 _MISSED = {
     "first_token": "The answer did not begin within",
     "silence": "The model was silent for",
@@ -60,7 +61,10 @@ class Timeout:
         sent_before = route.sent if route else 0
         stream = await Attempt.within(limit, inner, request)
         if stream is None:
-            raise _missed(deadline, limit, route, sent=route is None or route.sent > sent_before)
+            sent_at = route._sent_at[sent_before:] if route else (began,)
+            error = _missed(deadline, limit, route, sent=bool(sent_at))
+            error._local = bool(sent_at) and sent_at[0] - began > _QUEUED_SHARE * (limit or 0)
+            raise error
         if self._silence or self._total:
             _Watch(stream, began, self._silence, self._total)
         return stream

@@ -88,3 +88,29 @@ async def test_closing_ends_a_listing_of_models(engine):
         with pytest.raises(ClosedError):
             await asyncio.wait_for(listing, 1)
         await eventually(lambda: not asked)
+
+
+async def test_grace_covers_every_batch_of_an_embedding_and_a_rebuilt_request(clock):
+    @svir.layer
+    async def slow(request, inner):
+        await asyncio.sleep(1)
+        return await inner.call(
+            svir.Request("m", messages=request.messages, operation="embeddings")
+        )
+
+    parent = Client(FakeService())
+    embedding = asyncio.create_task(parent.with_layers(slow).embed("m", ["a"] * 3000))
+    await turns()
+    await parent.aclose(grace=30)
+    assert len((await embedding).vectors) == 3000
+
+
+async def test_during_a_parents_grace_a_new_call_is_refused_before_any_layer(clock):
+    parent, seen = Client(FakeService(["a", 20, "b"])), []
+    child = parent.with_layers(svir.layer(lambda r, inner: seen.append(r) or inner.call(r)))
+    running, closing = await begun(child), asyncio.create_task(parent.aclose(grace=30))
+    await turns()
+    with pytest.raises(ClosedError):
+        await child.complete(REQUEST)
+    await closing
+    assert ((await running).text, len(seen)) == ("ab", 1)

@@ -135,3 +135,15 @@ async def test_a_plain_call_runs_on_two_tasks():
     )
     await client.complete(REQUEST)
     assert len(made) == 2
+
+
+async def test_a_requests_subclass_and_its_fields_pass_through_as_they_are():
+    @dataclasses.dataclass(frozen=True)
+    class Ours(Request):
+        tenant: str = ""
+
+    service = FakeService("a", "b")
+    for _ in range(2):
+        await Client(service).complete(Ours("m", tenant="maps").user("Hi"))
+    first, second = ([getattr(r, f.name) for f in dataclasses.fields(r)] for r in service.requests)
+    assert (first, repr(first), first[-1]) == (second, repr(second), "maps")

@@ -142,3 +142,10 @@ async def test_a_busy_key_spills_over_past_a_quarter_more_than_its_members_share
     async with Client(Balance(services, key=by_model)) as client:
         streams = [await client.stream(REQUEST) for _ in range(80)]
         assert max(len(each.requests) for each in services) == 1.25 * len(streams) / 4
+
+
+async def test_an_open_circuit_is_reported_before_another_members_bad_key():
+    open_circuit = svir.RejectedError(reason="circuit_open", retry_after=9)
+    members = [FakeService(svir.AuthenticationError(status=401)), FakeService(open_circuit)]
+    with pytest.raises(svir.RejectedError):
+        await Client(Balance(members)).complete(REQUEST)

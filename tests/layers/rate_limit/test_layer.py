@@ -176,3 +176,14 @@ async def test_an_error_inside_a_200_is_not_refunded():
         with pytest.raises(svir.ServerError):
             await client.complete(Request("m", max_tokens=60))
     assert not await admits(limit, Request("m", max_tokens=60))
+
+
+async def test_what_was_received_is_charged_even_if_it_was_never_read():
+    async with served(["word " * 20] * 200, layers=[RateLimit(tokens=999, max_wait=0)]) as (
+        _,
+        client,
+    ):
+        async with client.stream(REQUEST):
+            await asyncio.sleep(0.2)
+        with pytest.raises(RejectedError):
+            await client.complete(REQUEST)

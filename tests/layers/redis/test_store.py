@@ -51,6 +51,14 @@ async def test_every_key_has_its_limit_on_a_cluster(cluster):
     assert Counter(results) == {"ok": 60, "rate_limit": 30}
 
 
+async def test_the_other_nodes_are_known_before_the_urls_own_goes_down(cluster):
+    with redis.Redis.from_url(cluster[0].url) as first:
+        async with RedisStore(cluster[0].url) as store:
+            await client_of(store).complete(REQUEST)
+            assert "cmdstat_cluster|slots" in first.info("commandstats")
+        assert "errorstat_MOVED" not in first.info("errorstats")
+
+
 async def results_of(client, requests):
     results = await asyncio.gather(*map(client.complete, requests), return_exceptions=True)
     return [each.reason if isinstance(each, RejectedError) else each.text for each in results]

@@ -1,10 +1,12 @@
 """A call that a layer may race or give up on."""
 
 import asyncio
+import weakref
 from collections.abc import Coroutine
 from functools import partial
 from typing import Any
 
+from svir.core.call.record import current_record
 from svir.core.errors import ClosedError
 from svir.core.model.request import Request
 from svir.core.runtime.cancellation import CancelScope, GuardedTask
@@ -17,13 +19,29 @@ class Attempt:
     """`inner.call(request)`, begun at once in a task of its own.
 
     The layers inside are cancelled once, whoever asks and however often, so an `await` in their
-    cleanup runs to its end. Finish every attempt with `result` or `abandon`.
+    cleanup runs to its end. Finish every attempt with `result` or `abandon`. One that is
+    forgotten is abandoned once the call, and the last task that waited for it, have ended.
     """
 
     def __init__(self, inner: Service, request: Request) -> None:
         self._call = GuardedTask(partial(inner.call, request), EventStream.aclose)
         self._creator = id(asyncio.current_task())
         self._taken = False
+        self._holder: weakref.ref[asyncio.Task[Any]] | None = None
+        if (record := current_record.get()) and record.is_running:
+            record.at_end.append(self._abandon_unless_held)
+        self._hold()
+
+    def _hold(self) -> None:
+        self._holder = weakref.ref(task) if (task := asyncio.current_task()) else None
+
+    def _abandon_unless_held(self, _: object = None) -> None:
+        if self._taken or self._call.abandoned:
+            return
+        if (holder := self._holder and self._holder()) and not holder.done():
+            holder.add_done_callback(self._abandon_unless_held)
+        else:
+            self._call.abandon().close()
 
     async def ends_within(self, seconds: float | None) -> bool:
         """Whether the first event or an error comes in time. If not, the attempt goes on.
@@ -31,6 +49,7 @@ class Attempt:
         Any number of tasks may wait. If the one that made the attempt is cancelled here, the
         attempt is abandoned.
         """
+        self._hold()
         try:
             return await self._call.wait(seconds)
         except asyncio.CancelledError:
@@ -40,6 +59,7 @@ class Attempt:
 
     async def result(self) -> EventStream:
         """The stream, which is then yours, or the error. Cancelling this abandons the attempt."""
+        self._hold()
         try:
             await self._call.wait()
         except asyncio.CancelledError:

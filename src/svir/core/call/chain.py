@@ -7,6 +7,8 @@ from svir.core.call.meters import Ledger, Meter, current_meter, open_ledgers
 from svir.core.call.origin import current_origin
 from svir.core.call.record import Record, current_record
 from svir.core.model.request import Request
+from svir.core.route import Route
+from svir.core.runtime import clock
 from svir.core.service import Layer, Service, not_a_stream
 from svir.core.stream.event_stream import EventStream, channel_of
 
@@ -41,7 +43,7 @@ class ToClient:
     async def call(self, request: Request) -> EventStream:
         if (record := _record_for(request)) is None or record is Record.of(request):
             return await self._client.call(request)
-        record.route.sent += 1
+        _count_as_sent(record.route)
         token = current_meter.set(Meter(request, None, record.model))  # See `take_over`.
         try:
             return await self._client.call(request)
@@ -58,7 +60,7 @@ class ToService:
         if (record := _record_for(request)) is None:
             return await self._service.call(request)
         route = record.route
-        route.sent += 1
+        _count_as_sent(route)
         if record is not Record.of(request):
             return await self._metered(request, record)
         route.attempts += 1
@@ -87,6 +89,11 @@ class ToService:
         return stream
 
 
+def _count_as_sent(route: Route) -> None:
+    route.sent += 1
+    route._sent_at += (clock.now(),)
+
+
 # A service such as Balance looks like the end of the chain, until it calls another client.
 _unconfirmed: ContextVar[list[Record] | None] = ContextVar("svir.attempt", default=None)
 
@@ -97,6 +104,7 @@ def retract_attempt(record: Record) -> None:
         counted.clear()
         record.route.attempts -= 1
         record.route.sent -= 1
+        record.route._sent_at = record.route._sent_at[:-1]
 
 
 def take_over(record: Record, *, is_new: bool) -> tuple[Ledger, ...]:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from functools import partial
 from typing import Any, TypeVar
 
@@ -19,6 +20,8 @@ from svir.core.stream.end_callbacks import in_an_end_callback
 from svir.core.stream.event_stream import EventStream, channel_of, hand_over
 
 T = TypeVar("T")
+
+_current_work: "ContextVar[_OpenCall | None]" = ContextVar("svir.work", default=None)
 
 
 class OpenCalls:
@@ -61,11 +64,13 @@ class OpenCalls:
         return hand_over(stream)
 
     async def run(self, work: Callable[[], Awaitable[T]]) -> T:
-        """Do some work that passes through no layer, and that closing ends like any call."""
+        """Do some work that closing treats as one call, with the calls that it makes."""
         call = self._admit(None)
+        token = _current_work.set(call)
         try:
             result: T | None = await call.scope.run(work, lambda _: asyncio.sleep(0), own_task=True)
         finally:
+            _current_work.reset(token)
             call.finish()
         if result is None:
             raise _closed_client(sent=True)
@@ -84,14 +89,17 @@ class OpenCalls:
         await self._on_each_loop(self._end_all)
 
     def _admit(self, record: Record | None) -> "_OpenCall":
-        if self._closed or (self._draining and not self._is_open(record)):
+        if self._closed or any(each._refuses(record) for each in self._family if each._draining):
             raise _closed_client(sent=False)
         # A parent's grace covers this call between its attempts too, when none is in the parent.
         family = [each for each in self._family if each is self or not each._draining]
         return _OpenCall(self, record, [each._open.get() for each in family])
 
-    def _is_open(self, record: Record | None) -> bool:
-        return record is not None and any(each.record is record for each in self._open.get().copy())
+    def _refuses(self, record: Record | None) -> bool:
+        """During the grace, whatever is no part of an open call or of some open work."""
+        records, work = {record, current_record.get()} - {None}, _current_work.get()
+        calls = self._open.get().copy()
+        return not (self._closed or work in calls or any(each.record in records for each in calls))
 
     async def _on_each_loop(self, work: Callable[[], Awaitable[None]]) -> None:
         for loop in {call.loop for call in self._open.get().copy()}:

@@ -6,6 +6,7 @@ So a client that receives a marked request joins that call, and any other reques
 
 import asyncio
 import weakref
+from collections.abc import Callable
 from contextvars import ContextVar
 
 from svir.core.call.meters import Ledger
@@ -22,6 +23,21 @@ def current_route() -> Route | None:
     return record.route if record else None
 
 
+class _Mark(weakref.ref["Record"]):
+    """All look alike, so that a cache may make its key of all of a request's fields."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return "<a call>"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Mark)
+
+    def __hash__(self) -> int:
+        return 0
+
+
 class Record:
     def __init__(self, model: str) -> None:
         self.model = model  # As the caller named it.
@@ -31,6 +47,7 @@ class Record:
         self._ended = False
         self._answer: Channel | None = None
         self._streams: dict[Channel, None] = {}
+        self.at_end: list[Callable[[], None]] = []
 
     @staticmethod
     def of(request: Request) -> "Record | None":
@@ -45,7 +62,7 @@ class Record:
         return not self._ended and (self._answer is None or self._answer.outcome is None)
 
     def marked(self, request: Request) -> Request:
-        return request._with_checked(_call=weakref.ref(self))
+        return request._with_checked(_call=_Mark(self))
 
     def adopt(self, channel: Channel) -> None:
         """Take note of a stream that a layer has received, in case the layer forgets it."""
@@ -67,6 +84,8 @@ class Record:
         """Close the streams that the layers forgot, and return them."""
         streams, self._streams = self._streams, {}
         self._ended, self._answer = True, None
+        while self.at_end:
+            self._loop.call_soon(self.at_end.pop())
         return [closed for channel in streams if (closed := _close_unless_in_use(channel))]
 
 

@@ -1,6 +1,7 @@
 """A request, which is also the conversation."""
 
 import dataclasses
+import functools
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -184,7 +185,9 @@ class Request(Stored):
     def _with_checked(self, **fields: object) -> Self:
         # Checking a long history again for each new turn would be quadratic.
         copy = object.__new__(type(self))
-        for name in _FIELDS:
+        if hasattr(self, "__dict__"):  # A user's subclass.
+            vars(copy).update(vars(self))
+        for name in _fields_of(cast(Any, type(self))):
             object.__setattr__(copy, name, fields[name] if name in fields else getattr(self, name))
         return copy
 
@@ -225,7 +228,11 @@ class Request(Stored):
 
 
 Request.__init__ = handles_credentials(Request.__init__)  # type: ignore[method-assign]
-_FIELDS = tuple(each.name for each in dataclasses.fields(Request))
+
+
+@functools.cache
+def _fields_of(kind: Any) -> tuple[str, ...]:
+    return tuple(each.name for each in dataclasses.fields(kind))
 
 
 def _conversions() -> Any:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from svir import EventStream, RateLimitedError, Request, Response, Service, layer
+from svir import EventStream, RateLimitedError, RejectedError, Request, Response, Service, layer
 from svir.layers._helpers import PerProcess, clock, seconds_until_reset
 from svir.layers._helpers.expiring import ExpiringDict
 from svir.layers._helpers.settings import Duration, check_functions, optional_seconds
@@ -52,7 +52,10 @@ class AdaptiveLimit:
                     number = pace.send(now)
                 return wait
 
-        await turnstile.enter(key, ask)
+        try:
+            await turnstile.enter(key, ask)
+        except RejectedError as error:  # By this cause, Fallback tells it from a tenant's limit.
+            raise error from RateLimitedError("The vendor is limiting these calls.", sent=False)
         sent_at = clock.now()
         try:
             stream = await inner.call(request)

@@ -3,7 +3,7 @@
 Two things answer a 429. The *rate* drops by a fixed step, while every request that goes out raises
 it by a small one. The two balance where one request in twelve is refused, just above the vendor's
 rate, and stray 429s that are rarer than that cannot drag it down. A 429 that asks for a pause costs
-more, so it takes a larger step and comes more rarely.
+more, so it takes a larger step, and the rate climbs back slowly enough to make such pauses rare.
 
 A *pause* covers the time in which the vendor takes nothing: as long as it says, or twice as long
 each time while request after request is refused. Such a run only halves the rate, since a limit by
@@ -15,7 +15,10 @@ from dataclasses import dataclass
 
 _MEMORY_SECONDS = 1.25  # Of the rate at which calls come.
 _FIRST_RATE = 1.0  # The least that pacing begins with.
-_STEP_DOWN = 0.6  # Requests a second. It is three times that with a pause of a second or more.
+_STEP_DOWN = 0.6  # Requests a second.
+_SHARE_DOWN = 0.12  # Of the rate, with a pause of a second or more.
+_CLIMB_FOR_A_PAUSE = 15  # The climb back lasts so many times as long as the pause.
+_COSTLIEST_PAUSE_SECONDS = 2.0  # After a longer one, a window has room for as much as before.
 _STEP_UP = 0.05  # For each request, which makes 5% a second.
 _FAST_STEP_UP = 0.15  # Once nothing has been refused for `_CALM_SECONDS`.
 _MAX_STEP_UP = 0.05  # As a share of the rate, for rates of a few requests a minute.
@@ -37,6 +40,8 @@ class Pace:
     _last_refused: int = -1
     _reacted_at: float = -math.inf
     _pause: float = 0.0
+    _step_up: float = _STEP_UP
+    _climb: float = 0.0  # The seconds in which it climbs back to the rate that was refused.
     _floor: float = 0.0  # The rate that the present run of refusals may bring it down to.
 
     def wait(self, now: float, *, queued: bool) -> float:
@@ -51,8 +56,9 @@ class Pace:
         gap, self._sent_at = now - self._sent_at, now
         self._recent = self._recent * math.exp(-gap / _MEMORY_SECONDS) + 1
         if self.rate is not None:
-            calm = now - self.paused_until > _CALM_SECONDS
-            self.rate += min(_FAST_STEP_UP if calm else _STEP_UP, _MAX_STEP_UP * self.rate)
+            calm = now - self.paused_until > _CALM_SECONDS + self._climb
+            step = _FAST_STEP_UP if calm else self._step_up
+            self.rate += min(step, _MAX_STEP_UP * self.rate)
             earliest = max(self._next_at, self.paused_until, now - _CATCH_UP_SECONDS)
             self._next_at = earliest + 1 / self.rate
         self._sent += 1
@@ -71,7 +77,11 @@ class Pace:
                 self._pause = min(max(self._pause, first) * 2, _MAX_PAUSE_SECONDS)
             else:
                 self._floor, self._pause = self.rate / 2, 0.0
-        self.rate = max(self.rate - _STEP_DOWN * (1 + 2 * min(seconds or 0, 1)), self._floor)
+        cost = min(seconds or 0, _COSTLIEST_PAUSE_SECONDS)
+        step = max(_STEP_DOWN, _SHARE_DOWN * min(cost, 1) * self.rate)
+        self._climb = _CLIMB_FOR_A_PAUSE * cost
+        self._step_up = step / max(_STEP_DOWN / _STEP_UP, self._climb * self.rate)
+        self.rate = max(self.rate - step, self._floor)
         self._last_refused = max(self._last_refused, number)
         self.pause(now + max(self._pause, seconds or 0))
 

@@ -51,7 +51,7 @@ class Balance:
             except Error as error:
                 error.sent = error.sent or any(each.sent for each in refusals.values())
                 if error.started or not _another_may_take(error):
-                    if server_failed(error) and members.has_healthy(besides=tried):
+                    if server_failed(error) and members.has_another(turn):
                         error.retry_after = None  # It binds this member, not the next attempt.
                     raise
                 refusals[turn.member.index] = error
@@ -76,6 +76,8 @@ class Balance:
                 tried[index] = partial(members.set_aside, turn, error.kind.value, error.retry_after)
             elif index in tried and outcome.abandoned:  # It stalled, under a Timeout outside.
                 tried[index] = partial(members.set_aside, turn, "timeout", None)
+                if members.was_overtaken(turn):  # It lost a Hedge's race.
+                    members.set_aside(turn, "timeout", None)
 
         index = turn.member.index
         tried[index] = None
@@ -102,4 +104,4 @@ def _tells_of_the_member(error: Error) -> bool:
 
 def _rank(error: Error) -> tuple[bool, float, bool]:
     """Of several refusals, the caller gets the one that passes soonest, or else a server's own."""
-    return not error.retryable, error.retry_after or 0, error.status is None
+    return not (error.retryable or error.retry_after), error.retry_after or 0, error.status is None

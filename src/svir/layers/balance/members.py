@@ -24,6 +24,10 @@ class Member:
     aside_until: float = 0.0
     broke_off: bool = False  # It failed in mid-answer, so a first event proves nothing.
     epoch: int = 0  # Counts the times that it was set aside.
+    failures: int = 0  # Those since it last answered.
+    asked_until: float = 0.0  # By its Retry-After.
+    latest_started: int = 0  # The number of the latest turn whose answer started here.
+    starts: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +36,8 @@ class Turn:
 
     member: Member
     epoch: int
+    number: int
+    starts: int  # The member's, when the turn began.
 
     @property
     def is_current(self) -> bool:
@@ -41,6 +47,7 @@ class Turn:
 class Members:
     def __init__(self, count: int) -> None:
         self._all = [Member(index) for index in range(count)]
+        self._turns = 0
         self._lock = threading.RLock()
 
     def pick(self, key: str | None, refused: Collection[int], tried: Collection[int]) -> Turn:
@@ -48,7 +55,7 @@ class Members:
         with self._lock:
             now = clock.now()
             members = [each for each in self._all if each.index not in refused]
-            members = [each for each in members if each.aside_until <= now] or members
+            members = [each for each in members if each.aside_until <= now] or _best(members)
             if tried:  # A call that has had bad luck is not the one to test a doubtful member.
                 members = [each for each in members if each.index not in tried] or members
                 members = [each for each in members if not each.rest] or members
@@ -56,11 +63,19 @@ class Members:
             member.streams += 1
             if member.rest:  # This is a probe, and the next waits for its result.
                 member.aside_until = max(member.aside_until, now + member.rest)
-            return Turn(member, member.epoch)
+            self._turns += 1
+            return Turn(member, member.epoch, self._turns, member.starts)
 
-    def has_healthy(self, besides: Collection[int]) -> bool:
+    def has_another(self, turn: Turn) -> bool:
+        """Whether some other member is healthy, or has failed just once and asked for no pause."""
         now = clock.now()
-        return any(each.aside_until <= now and each.index not in besides for each in self._all)
+        others = (each for each in self._all if each is not turn.member and each.asked_until <= now)
+        return any(each.aside_until <= now or each.failures == 1 for each in others)
+
+    def was_overtaken(self, turn: Turn) -> bool:
+        """Whether its member has started no answer since, while a later turn has elsewhere."""
+        later = any(each.latest_started > turn.number for each in self._all)
+        return later and turn.member.starts == turn.starts
 
     def release(self, turn: Turn) -> None:
         with self._lock:
@@ -68,8 +83,13 @@ class Members:
 
     def answered(self, turn: Turn, *, to_the_end: bool) -> None:
         with self._lock:
-            if turn.is_current and (to_the_end or not turn.member.broke_off):
-                turn.member.rest = turn.member.aside_until = 0.0
+            member = turn.member
+            if not to_the_end:
+                member.starts += 1
+                member.latest_started = max(member.latest_started, turn.number)
+            if turn.is_current and (to_the_end or not member.broke_off):
+                member.rest = member.aside_until = member.asked_until = 0.0
+                member.failures = 0
 
     def set_aside(
         self, turn: Turn, kind: str, retry_after: float | None, *, broke_off: bool = False
@@ -79,15 +99,25 @@ class Members:
                 return
             member, now = turn.member, clock.now()
             member.rest = min(2 * member.rest or _FIRST_REST_SECONDS, _MAX_REST_SECONDS)
-            seconds = max(member.rest, min(retry_after or 0, _MAX_RETRY_AFTER_SECONDS))
-            member.aside_until, member.broke_off = now + seconds, broke_off
+            asked = min(retry_after or 0, _MAX_RETRY_AFTER_SECONDS)
+            member.aside_until, member.asked_until = now + max(member.rest, asked), now + asked
+            member.broke_off = broke_off
             member.epoch += 1
-            if not self.has_healthy(()):
+            member.failures += 1
+            if all(each.aside_until > now for each in self._all):
                 # The fault is common to all, so none may lag behind the first that recovers.
-                seconds = _FIRST_REST_SECONDS
-                for each in self._all:
-                    each.rest, each.aside_until = seconds, min(each.aside_until, now + seconds)
+                for each in _best(self._all, by_failures=False):
+                    each.rest = _FIRST_REST_SECONDS
+                    each.aside_until = min(each.aside_until, now + each.rest)
+            seconds = round(member.aside_until - now, 3)
         note("skip", service=member.index, error_kind=kind, seconds=seconds)
+
+
+def _best(members: list[Member], *, by_failures: bool = True) -> list[Member]:
+    """Of those that are aside: any that asked for no pause, and of them any that failed once."""
+    now = clock.now()
+    members = [each for each in members if each.asked_until <= now] or members
+    return [each for each in members if by_failures and each.failures == 1] or members
 
 
 def _least_busy_of_two(members: list[Member]) -> Member:

@@ -97,13 +97,13 @@ class RateLimit:
         if claim.request_limit is None and claim.token_limit is None:
             return await inner.call(request)
         await self._reserve(claim)
-        route, received = current_route(), estimates.Received()
+        route = current_route()
         sent_before, started = route.sent if route else 0, False
 
         async def settle(outcome: Outcome) -> None:
             try:
                 if started:
-                    await self._charge(claim, request, outcome, received.tokens)
+                    await self._charge(claim, request, outcome)
                 else:
                     sent = route is None or route.sent > sent_before
                     await self._refund(claim, outcome.error, sent=sent)
@@ -115,8 +115,6 @@ class RateLimit:
 
         stream = await call_with_end(inner, request, ended)
         started = True
-        if claim.token_limit is not None:
-            stream.on_event(received.add)
         return stream
 
     def _claim(self, request: Request) -> Reservation:
@@ -153,9 +151,8 @@ class RateLimit:
             with self._lock.get():
                 self._running.get().setdefault(claim.key, set()).add(claim.id)
 
-    async def _charge(
-        self, claim: Reservation, request: Request, outcome: Outcome, received: int
-    ) -> None:
+    async def _charge(self, claim: Reservation, request: Request, outcome: Outcome) -> None:
+        received = max((each.usage.output for each in outcome.charges), default=0)
         if usage := outcome.usage:
             # The usage of an unfinished answer may date from its start.
             output = usage.output if outcome.completion else max(usage.output, received)
@@ -183,9 +180,8 @@ class RateLimit:
 
 
 def _estimate(request: Request) -> int:
-    return estimates.text_tokens(request) + (request.max_tokens or 0) * (
-        request.operation == "chat"
-    )
+    output = request.max_tokens if request.operation == "chat" else None
+    return estimates.text_tokens(request) + (output or 0)
 
 
 def _as_function(limit: Limit, name: str) -> Callable[[Request], int | None]:

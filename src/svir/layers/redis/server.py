@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache, partial
 from hashlib import sha1
 from typing import Any
@@ -39,6 +40,7 @@ class RedisServer:
             redis.RedisCluster.from_url, trim(url), require_full_coverage=False, **options
         )
         self._cluster: Any = None
+        self._has_asked = False
         self._joining = threading.Lock()
         self._errors = redis.exceptions
         self._clock_offset = -float("inf")  # The server's clock, less this machine's.
@@ -82,7 +84,19 @@ class RedisServer:
         if self._cluster is not None:
             self._cluster.disconnect_connection_pools()
 
+    def _join_any_cluster(self) -> None:
+        """At once, since the node of the URL cannot name the others once it is down."""
+        with (
+            self._joining,
+            suppress(self._errors.ResponseError, self._errors.RedisClusterException),
+        ):
+            if not self._has_asked and self._single.info("cluster").get("cluster_enabled"):
+                self._cluster = self._cluster or self._connect_to_cluster()
+        self._has_asked = True
+
     def _evaluate(self, script: str, *arguments: object) -> Any:
+        if not self._has_asked:
+            self._join_any_cluster()
         client = self._cluster or self._single
         try:
             try:
