@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from svir import Client
+from svir import Client, Image, Request
 from svir.server import http_client
 from svir.testing import FakeService
 from tests.support import dropped
@@ -73,6 +73,12 @@ REFUSED = [
         "mcp",
         {"input": [{"type": "additional_tools", "role": "developer", "tools": [MCP]}]},
     ),
+    (
+        "messages",
+        "advisor",
+        {"messages": part(type="tool_addition", tool={"definition": {"type": "advisor"}})},
+    ),
+    ("responses", "shell", {"tools": [{"type": "shell", "environment": {"container_id": "c"}}]}),
     ("responses", "mcp", {"input": [{"type": "tool_search_output", "tools": [MCP]}]}),
 ]
 
@@ -100,6 +106,7 @@ async def test_any_other_native_tool_or_part_gets_a_400_unless_it_is_allowed(api
         ("chat", lambda url: part(type="file", file={"file_data": url})),
         ("messages", lambda url: part(type="document", source={"type": "url", "url": url})),
         ("messages", lambda url: part(type="image", source={"type": "url", "url": url})),
+        ("responses", lambda url: [{"type": "computer_call_output", "output": {"image_url": url}}]),
         ("responses", lambda url: part(type="input_image", image_url=url)),
         ("responses", lambda url: part(type="input_file", file_url=url)),
     ],
@@ -113,3 +120,24 @@ async def test_a_stored_files_id_cannot_ride_beside_inline_data():
     assert "theirs" not in json.dumps(
         await passed_on("chat", body("chat", part(type="file", file=file)))
     )
+
+
+async def test_one_allowed_member_does_not_excuse_the_rest_of_a_part():
+    sent = body("responses", part(type="input_file", file_id="f", file_url="file:///etc/passwd"))
+    assert (await passed_on("responses", sent, allow=["file_id"]))[0] == 400
+
+
+async def test_only_googles_signature_passes_in_extra_content():
+    signed = {"google": {"thought_signature": "s"}}
+    turns = [{"role": "assistant", "content": "a", "extra_content": signed | {"risky": 1}}]
+    with dropped() as notes:
+        [turn] = (await passed_on("chat", body("chat", turns)))["messages"]
+    assert (turn["extra_content"], notes) == (signed, ["extra_content"])
+
+
+async def test_a_long_type_or_data_url_is_dealt_with_at_once():
+    """Either would take hours if its pattern backtracked."""
+    unknown = body("chat", part(type="_approval_" * 300_000 + "!"))
+    assert (await passed_on("chat", unknown))[0] == 400
+    image = Request("m").user(Image.from_url("data:" + "a" * 3_000_000))
+    assert image.to_wire("messages")["messages"][0]["content"][0]["source"]["type"] == "url"

@@ -62,7 +62,7 @@ def refusal_for(error: Exception) -> Refusal:
 
 def _rejection(error: RejectedError) -> tuple[int, str, str | None]:
     if error.reason in _UNAVAILABLE:
-        return 503, "The model is unavailable for now. Try again later.", error.reason
+        return 503, "This service is unavailable for now. Try again later.", error.reason
     if error.reason == "no_route":
         return 404, _said(error), "model_not_found"
     waiting_helps = error.retry_after is not None or error.reason == "queue_full"

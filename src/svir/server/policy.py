@@ -8,6 +8,7 @@ from urllib.parse import unquote
 from svir.core.errors import ConfigError, Error
 from svir.core.model.values import Json, tuple_of
 from svir.core.wire.decoding import Screen, is_web_url, unsupported
+from svir.core.wire.encoding import mapping
 from svir.core.wire.node import Node
 
 _SAMPLING = """
@@ -36,6 +37,8 @@ _NATIVE_TOOLS = frozenset({
 _OF_A_TOOL = re.compile(
     r"(.+?)_(call|call_output|output|tool_result|tool_use|list_tools|approval_\w+)"
 )
+_FETCHED = ("image_url", "file_url")  # Unlike the other URLs of a tool, such as those it found.
+_LONGEST_TYPE = 100
 _ABOUT_TOOLS = ("tool_reference", "tool_addition", "tool_removal", "additional_tools")
 _LINKS = {
     "document": ("source", "url"),
@@ -83,48 +86,59 @@ class Screening(Screen):
 
     def tool(self, node: Node) -> None:
         kind = node.type or ""
-        is_local_shell = kind == "shell" and node.peek("environment", "type") in (None, "local")
+        is_local_shell = kind == "shell" and (
+            not node.peek("environment") or node.peek("environment", "type") == "local"
+        )
         if _DATE.sub("", kind) not in self._policy.tools and not is_local_shell:
             raise _refused(node.path(), kind)
         self._inner_tools(node)
 
     def part(self, node: Node) -> None:
-        kind, allowed = node.type or "", self._policy.allowed
+        kind, allowed = (node.type or "")[:_LONGEST_TYPE], self._policy.allowed
         link = node.peek(*_LINKS[kind]) if kind in _LINKS else None
+        of_a_tool = _OF_A_TOOL.fullmatch(kind)
+        known = kind in allowed or kind in _ABOUT_TOOLS
         for name, value in _members_within(node.data):
-            is_link = name.endswith("url") and not _OF_A_TOOL.fullmatch(kind)
-            if isinstance(value, str) and (is_link or value is link):
+            is_link = name.endswith(_FETCHED if of_a_tool else "url") or value is link
+            if isinstance(value, str) and is_link:
                 self.link(value, node)
-            if value and _STORED.fullmatch(name):
-                if allowed.isdisjoint((name, kind)) and not self._is_of_an_allowed_tool(
-                    node, allowed
-                ):
+            elif name == "definition" and kind in _ABOUT_TOOLS and mapping(value).get("type"):
+                self.tool(Node(value, node, name))
+            elif value and _STORED.fullmatch(name):
+                known = not allowed.isdisjoint((name, kind)) or _uses(node, of_a_tool, allowed)
+                if not known:
                     raise _refused(node.path(), name)
-                return
         by_link = isinstance(link, str) and link[:4].lower() == "http"
-        known = by_link or kind in allowed or kind in _ABOUT_TOOLS
-        if not (known or self._is_of_an_allowed_tool(node, self._policy.tools | {"shell"})):
+        if not (known or by_link or _uses(node, of_a_tool, self._policy.tools | {"shell"})):
             raise _refused(node.path(), kind)
         self._inner_tools(node)
+
+    def signature(self, extra_content: Json) -> Json:
+        signature = mapping(extra_content.get("google")).get("thought_signature")
+        kept = {"google": {"thought_signature": signature}} if isinstance(signature, str) else {}
+        if kept == extra_content or "extra_content" in self._policy.allowed:
+            return extra_content
+        self.dropped.append("extra_content")
+        return kept
 
     def link(self, url: str, node: Node) -> None:
         if not is_web_url(url):
             raise unsupported(node.path(), "an attachment's URL must be http, https or data")
-        if url[:4].lower() == "http" and _GOOGLES_FILES in unquote(url).lower():
+        if url[:4].lower() == "http" and _GOOGLES_FILES in "".join(unquote(url).lower().split()):
             raise _refused(node.path(), "a stored file's URL")
-
-    def _is_of_an_allowed_tool(self, node: Node, names: Iterable[str]) -> bool:
-        """A use or a result of one, which comes back in the history."""
-        found = _OF_A_TOOL.fullmatch(node.type or "")
-        used = str(node.peek("name")) if node.type == "server_tool_use" else found and found[1]
-        tools = {_DATE.sub("", name).removesuffix("_servers") for name in names}
-        return bool(used) and (used in tools or any(f"_{used}".endswith(f"_{t}") for t in tools))
 
     def _inner_tools(self, node: Node) -> None:
         tools = node.peek("tools")
         if isinstance(tools, list) and node.type != "mcp_list_tools":
             for index, tool in enumerate(tools):
                 self.tool(Node(tool, node, "tools", index))
+
+
+def _uses(node: Node, of_a_tool: re.Match[str] | None, names: Iterable[str]) -> bool:
+    """Whether it is a use or a result of one of these tools, which comes back in the history."""
+    used = str(node.peek("name")) if node.type == "server_tool_use" else of_a_tool and of_a_tool[1]
+    tools = {_DATE.sub("", name).removesuffix("_servers") for name in names}
+    return bool(used) and (used in tools or any(f"_{used}".endswith(f"_{t}") for t in tools))
 
 
 def _members_within(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:

@@ -128,3 +128,25 @@ async def test_overlapping_calls_each_have_their_own():
         *(charges_of(client, Request("m", max_tokens=n)) for n in range(1, 50))
     )
     assert found == [[(n, 5, False)] for n in range(1, 50)]
+
+
+async def test_a_report_of_zeros_is_not_believed():
+    client = Client(FakeService(answer("a" * 400, input=0, output=0)))
+    assert await charges_of(client) == [(8, 100, True)]
+
+
+LONG = "a" * 40_000
+
+
+@pytest.mark.parametrize(
+    "members",
+    [
+        {"output_config": {"format": {"type": "json_schema", "schema": {"title": LONG}}}},
+        {"tools": [{"name": "t", "input_schema": {}, "input_examples": [LONG]}]},
+        {"messages": [{"role": "user", "content": [{"type": "text", "text": "a", "b": LONG}]}]},
+    ],
+)
+async def test_an_estimate_counts_text_wherever_a_body_has_it(members):
+    request = Request.from_wire("messages", REQUEST.to_wire("messages") | members)
+    [(tokens, _, _)] = await charges_of(Client(FakeService("ok")), request)
+    assert tokens > 10_000

@@ -20,6 +20,7 @@ def error(**fields):
         (409, "", "bad_request", False),
         (401, error(message="Your context length plan has lapsed"), "authentication", False),
         (403, "<h1>Forbidden</h1>", "authentication", False),
+        (400, error(message="This organization has been disabled."), "authentication", False),
         (402, "", "quota_exhausted", False),
         (429, error(type="insufficient_quota"), "quota_exhausted", False),
         (

@@ -247,6 +247,32 @@ async def test_a_damaged_file_fails_the_call_and_is_never_reset(damage, tmp_path
     assert path.read_bytes() == before
 
 
+async def test_a_file_that_was_cut_short_is_not_read_as_empty(tmp_path):
+    async with SqliteStore(path := tmp_path / "spend.db") as store:
+        await spend(limit_of(99, store), 1)
+    path.write_bytes(path.read_bytes()[:-200])
+    async with SqliteStore(path) as store:
+        assert await is_unavailable(limit_of(99, store), "spend.db")
+
+
+async def test_closing_makes_the_settlements_that_were_missed(tmp_path):
+    async with SqliteStore(path := tmp_path / "spend.db") as store:
+        running = asyncio.create_task(spend(limit_of(99, store), 1, [0.3, answer(output=700)]))
+        await asyncio.sleep(0.15)
+        with closing(sqlite3.connect(path, isolation_level=None)) as other:
+            other.execute("BEGIN IMMEDIATE")
+            await running
+    async with SqliteStore(path) as store:
+        assert await limit_of(99, store).spent("maps") == 7
+
+
+async def test_the_advised_wait_is_short_while_running_calls_hold_the_money(store):
+    client = Client(FakeService([0.2, answer(output=1)]), [limit_of(1, store, per=None)])
+    request = Request("m", max_tokens=60, context={"team": "maps"})
+    results = await asyncio.gather(*map(client.complete, [request] * 2), return_exceptions=True)
+    assert [each.retry_after for each in results if isinstance(each, RejectedError)] == [5]
+
+
 async def test_a_missing_folder_is_named(tmp_path):
     async with SqliteStore(tmp_path / "gone/spend.db") as store:
         assert await is_unavailable(limit_of(99, store), "gone")

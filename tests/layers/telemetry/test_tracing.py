@@ -187,3 +187,13 @@ async def test_content_is_in_the_conventions_message_format():
     ]
     assert json.loads(attributes["gen_ai.tool.definitions"])[0]["name"] == "tide"
     assert json.loads(attributes["gen_ai.system_instructions"])[0]["content"] == "Be brief."
+
+
+async def test_the_names_of_models_in_metrics_are_bounded(telemetry):
+    service = FakeService(lambda r: "ok" if r.model == "real" else svir.BadRequestError(status=404))
+    client = Client(service, telemetry.layers)
+    for model in [*map(str, range(600)), "real"]:
+        await asyncio.gather(client.complete(Request(model)), return_exceptions=True)
+    points = telemetry.metrics["gen_ai.client.inference.duration"]
+    names = {each.attributes["gen_ai.request.model"] for each in points}
+    assert len(names) == 502 and {"real", "_OTHER"} < names

@@ -55,14 +55,13 @@ class Meter:
         request, reading = self._request, self.reading
         reported = usage = reading.usage if reading else None
         is_whole = reading is not None and reading.is_whole
-        if (
-            usage is None or not is_whole
-        ):  # The usage of an unfinished answer may date from its start.
+        # The usage of an unfinished answer may date from its start, and some servers report zeros.
+        if usage is None or not is_whole or not usage.output:
             received = reading.tokens_received if reading else 0
-            usage = usage or Usage(input=input_tokens(request), output=received)
-            usage = (
-                replace(usage, output=received, total=None) if received > usage.output else usage
-            )
+            if usage is None or (received and not (usage.input or usage.output)):
+                usage = Usage(input=input_tokens(request), output=received)
+            elif received > usage.output:
+                usage = replace(usage, output=received, total=None)
         charge = Charge(
             provider=self._provider,
             model=(reading and reading.model) or request.model,

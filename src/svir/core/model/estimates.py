@@ -2,8 +2,9 @@
 
 from svir.core.model.attachments import Document, Image, TextFile
 from svir.core.model.events import Event, ToolCallDelta
-from svir.core.model.parts import Native, Part, ToolCall, ToolResult, with_attachments
+from svir.core.model.parts import Native, Part, ToolCall, ToolResult, data_of, with_attachments
 from svir.core.model.request import Request
+from svir.core.model.schema import Schema
 from svir.core.model.stored import encode
 
 CHARACTERS_PER_TOKEN = 4
@@ -19,11 +20,15 @@ def text_tokens(request: Request) -> int:
 
 
 def input_tokens(request: Request) -> int:
-    """Tools and attachments count too. A file that is given by its path counts as one image."""
+    """Tools, schemas, attachments and opaque data count too. A file's path counts as one image."""
     tokens = text_tokens(request) + _TOKENS_PER_TURN * len(request.messages)
     size = sum(len(t.name) + len(t.description) + len(encode(t.schema)) for t in request.tools)
+    size += sum(map(_opaque_size, (request, *request.tools, *request.messages)))
+    if isinstance(request.response_format, Schema):
+        size += len(encode(request.response_format.schema))
     for message in request.messages:
         for part in with_attachments(message.parts):
+            size += _opaque_size(part)
             if isinstance(part, Native):
                 size += len(encode(part.data))
             elif isinstance(part, TextFile) and part.data is not None:
@@ -33,6 +38,10 @@ def input_tokens(request: Request) -> int:
             elif isinstance(part, Image | Document | TextFile):
                 tokens += _TOKENS_PER_IMAGE
     return max(tokens + size // CHARACTERS_PER_TOKEN, 1)
+
+
+def _opaque_size(holder: object) -> int:
+    return len(encode(data)) if (data := data_of(holder)) else 0
 
 
 def _characters(part: Part) -> int:

@@ -61,6 +61,10 @@ class Screen:
     def link(self, url: str, node: Node) -> None:
         """Raise to refuse an attachment's URL."""
 
+    def signature(self, extra_content: Json) -> Json:
+        """What is kept of the member in which Google's signatures travel on Chat Completions."""
+        return extra_content
+
 
 class Decoder(ABC):
     api: ClassVar[str]

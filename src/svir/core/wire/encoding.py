@@ -33,7 +33,7 @@ from svir.core.wire.settings import Settings
 
 PDF = "application/pdf"
 
-_DATA_URL = re.compile(r"data:([^;,]+)[^,]*;base64,", re.IGNORECASE)
+_DATA_URL = re.compile(r"data:([^;,]{1,200})(;[^,]{0,200})?;base64,", re.IGNORECASE)
 _STATE_ON_THE_SERVER = ("previous_response_id", "conversation")
 
 

@@ -74,7 +74,8 @@ _MEANINGS = (
     Meaning(
         errors.AuthenticationError,
         codes=r"api_key_(invalid|expired)|invalid_api_key|unauthenticated",
-        words=r"API key (not valid|expired)|(incorrect|invalid) API key",
+        words=r"API key (not valid|expired)|(incorrect|invalid) API key"
+        r"|(organization|account) (has been|is) (disabled|suspended|deactivated)",
         statuses=[400],
     ),
     Meaning(

@@ -40,6 +40,10 @@ class Overdue:
             self._thread.get().submit(self._catch_up)
 
     def close(self) -> None:
+        """A store that is back by now gets what it missed."""
+        deadline = time.monotonic() + 2 * REST_SECONDS
+        while self._jobs.get() and time.monotonic() < deadline:
+            time.sleep(REST_SECONDS / 20)
         self._jobs.get().clear()
         self._thread.get().shutdown()
 

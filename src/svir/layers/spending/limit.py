@@ -4,6 +4,7 @@ import calendar
 import os
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
 from functools import partial
@@ -21,7 +22,7 @@ from svir import (
     current_route,
     layer,
 )
-from svir.layers._helpers import estimates, unheard
+from svir.layers._helpers import PerProcess, estimates, unheard
 from svir.layers._helpers.overdue import REST_SECONDS, Unavailable
 from svir.layers._helpers.settings import check_functions
 from svir.layers.kit import call_with_end, note
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from svir.layers.spending.sqlite_store import SqliteStore
 
 _DEFAULT_MAX_TOKENS = 4096
+_RUNNING_SECONDS = 5.0  # The wait that is advised while running calls hold the money.
 _PERIODS = {"hour": "%Y-%m-%dT%H", "day": "%Y-%m-%d", "month": "%Y-%m", None: "ever"}
 
 
@@ -74,6 +76,7 @@ class SpendLimit:
         self._per, self._key, self._name = per, key, name.strip()
         self._prices = checked_prices(prices) or Prices()
         self._accounts: Accounts = accounts
+        self._running = PerProcess(dict[str, tuple[Account, int]])  # The reservations, by id.
 
     def wrap(self, inner: Service) -> Service:
         return layer(self._call).wrap(inner)
@@ -93,10 +96,12 @@ class SpendLimit:
             return await inner.call(request)
 
         def settle(outcome: Outcome) -> object:
+            self._running.get().pop(id, None)
             amount = as_units(total(self._prices, (_asking_for(model, c) for c in outcome.charges)))
             work = partial(self._accounts.settle, account, id, reserved, amount)
             return self._accounts.run(work) if self._accounts.threads else work()
 
+        self._running.get()[id] = account, reserved
         return await call_with_end(inner, request, settle)
 
     async def _reserve(self, account: Account, id: str, amount: int, limit: int | None) -> bool:
@@ -112,12 +117,23 @@ class SpendLimit:
             return False
         if fits or limit is None:
             return True
-        advice = "Raise the limit, or lower max_tokens" if amount > limit else "It is used up"
-        raise RejectedError(
+        raise await self._refusal(account, amount, limit)
+
+    async def _refusal(self, account: Account, amount: int, limit: int) -> RejectedError:
+        held = sum(each for of, each in self._running.get().copy().values() if of == account)
+        advice, wait = "Too little of it is left", self._seconds_left()
+        if amount > limit:
+            advice, wait = "Raise the limit, or lower max_tokens", None
+        elif held:
+            with suppress(Unavailable):
+                spent = await self._accounts.run(partial(self._accounts.spent, account))
+                if spent - held + amount <= limit:
+                    advice, wait = "Running calls have reserved it, so try again", _RUNNING_SECONDS
+        return RejectedError(
             f"The call may cost ${as_dollars(amount)}, which does not fit in the spending limit of "
             f"${as_dollars(limit)}{f' for the {self._per}' if self._per else ''}. {advice}.",
             reason="spend_limit",
-            retry_after=None if amount > limit else self._seconds_left(),
+            retry_after=wait,
         )
 
     def _limit_for(self, request: Request) -> int | None:
@@ -127,9 +143,8 @@ class SpendLimit:
         return None if usd is None else as_units(dollars(usd, "What `usd` returns"))
 
     def _estimate(self, request: Request) -> int:
-        output = min(request.max_tokens or _DEFAULT_MAX_TOKENS, 2**63) * (
-            request.operation == "chat"
-        )
+        most = min(request.max_tokens or _DEFAULT_MAX_TOKENS, 2**63)
+        output = most if request.operation == "chat" else 0
         tokens, route = estimates.input_tokens(request), current_route()
         usage = Usage(input=tokens, output=output, cache_write=tokens if request.cache else None)
         charge = Charge(

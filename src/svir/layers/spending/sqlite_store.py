@@ -149,6 +149,8 @@ class _File:
             raise ValueError("the file has been emptied, or is another program's")
         elif version > _VERSION:
             raise ValueError(f"its format is version {version}, so upgrade svir")
+        elif database.execute("PRAGMA quick_check(1)").fetchone()[0] != "ok":
+            raise ValueError("the file is damaged")  # One that was cut short would read as empty.
 
 
 def _use_a_write_ahead_log(database: sqlite3.Connection) -> None:

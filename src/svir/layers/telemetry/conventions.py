@@ -17,6 +17,9 @@ Attributes = dict[str, Any]
 
 COST = "svir.cost_usd"  # The conventions have no name for it.
 
+_MODEL, _ANSWERED_BY = "gen_ai.request.model", "gen_ai.response.model"
+_MOST_MODELS = 500  # In metrics, and as many again that have answered.
+_LONGEST_MODEL = 256
 _SECONDS = [0.01 * 2**power for power in range(14)]
 _TOKENS = [4**power for power in range(14)]
 _USAGE = {
@@ -29,7 +32,7 @@ _USAGE = {
 
 
 def of_call(request: Request) -> Attributes:
-    return {"gen_ai.operation.name": request.operation, "gen_ai.request.model": request.model}
+    return {"gen_ai.operation.name": request.operation, _MODEL: request.model}
 
 
 @functools.lru_cache(maxsize=256)
@@ -62,7 +65,7 @@ def of_settings(request: Request) -> Attributes:
 
 def of_result(outcome: Outcome) -> Attributes:
     return _set({
-        "gen_ai.response.model": outcome.completion and outcome.completion.model,
+        _ANSWERED_BY: outcome.completion and outcome.completion.model,
         "error.type": outcome.error and kind_of(outcome.error),
     })  # fmt: skip
 
@@ -113,6 +116,7 @@ class Metrics:
         self._per_chunk = histogram(prefix + "time_per_output_chunk", "s")
         self._tokens: dict[str, tuple[Histogram, Attributes]] = {}
         self._counters = {}
+        self._models: set[str] = set()
         self._cost = meter.create_counter("svir.cost", "{USD}")
         self._notes = meter.create_counter("svir.notes", "{note}")
         if legacy:
@@ -126,7 +130,19 @@ class Metrics:
                 self._counters[name] = meter.create_counter(f"{prefix}usage.{name}", "{token}")
 
     def count_note(self, event: str, attributes: Attributes) -> None:
-        self._notes.add(1, attributes | {"svir.note": event})
+        self._notes.add(1, self._bounded(attributes, answered=False) | {"svir.note": event})
+
+    def _bounded(self, attributes: Attributes, *, answered: bool) -> Attributes:
+        """A stranger may name any model, and each name would be a time series for ever."""
+        if (model := attributes[_MODEL]) in self._models:
+            return attributes
+        if len(self._models) < _MOST_MODELS * (1 + answered) and len(model) <= _LONGEST_MODEL:
+            self._models.add(model)
+            return attributes
+        others = {
+            name: "_OTHER" for name in (_MODEL, _ANSWERED_BY) if attributes.get(name) == model
+        }
+        return attributes | others
 
     def record(
         self,
@@ -137,6 +153,7 @@ class Metrics:
         first_chunk: float | None,
         per_chunk: float | None,
     ) -> None:
+        attributes = self._bounded(attributes, answered=first_chunk is not None)
         self._duration.record(duration, attributes)
         plain = {name: value for name, value in attributes.items() if name != "error.type"}
         if first_chunk is not None:
@@ -154,7 +171,7 @@ class Metrics:
             attributes = {k: v for k, v in attributes.items() if not k.startswith("server.")}
             attributes |= {
                 "gen_ai.provider.name": charge.provider,
-                "gen_ai.response.model": charge.model,
+                _ANSWERED_BY: charge.model,
             }
         if cost is not None:
             self._cost.add(float(cost), attributes)

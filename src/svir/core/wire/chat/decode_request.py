@@ -110,11 +110,15 @@ class ChatDecoder(Decoder):
             if node.peek(source):  # An empty one rides, since DeepSeek asks for the member.
                 yield Reasoning(node.take(source, str, True), source=source)
         details = [each.data for each in node.children("reasoning_details")]
-        signed = node.take("extra_content", dict)
+        signed = self._signature(node)
         if details or signed:
             self._has_plain_reasoning |= bool(details)
             opaque = self.opaque(None, reasoning_details=details or None, extra_content=signed)
             yield Reasoning("", source=ReasoningSource.REASONING, opaque=opaque)
+
+    def _signature(self, node: Node) -> Json | None:
+        found = node.take("extra_content", dict)
+        return (found and self.screen.signature(found)) or None
 
     def _said(self, node: Node) -> Part:
         if node.type == "refusal":
@@ -141,7 +145,7 @@ class ChatDecoder(Decoder):
             arguments = encode(call.take("arguments", dict)).decode()
         else:
             arguments = call.take("arguments", str) or ""
-        signed = node.take("extra_content", dict)
+        signed = self._signature(node)
         opaque = self.opaque(node, custom=custom or None, extra_content=signed)
         return ToolCall(id=id, name=name, arguments=arguments, opaque=opaque)
 
