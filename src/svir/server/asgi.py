@@ -149,5 +149,6 @@ class UntilCallerLeaves:
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._watcher.cancel()
+        del self._watcher  # Its traceback leads back here.
         if self._left and not self._task.uncancel():
             raise CallerLeft from None

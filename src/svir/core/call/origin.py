@@ -29,6 +29,7 @@ class Origin:
         self.route = self.route if self.route and self.route.attempts > route.attempts else route
         if self._context is None and is_heard():
             self._context = copy_context()
+            self._context.run(current_origin.set, None)  # Or each would keep the other in memory.
             while self._waiting:
                 event, fields = self._waiting.pop(0)
                 note(event, **fields)

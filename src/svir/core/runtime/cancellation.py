@@ -11,7 +11,6 @@ scope has unwound, it withdraws its request. If another is still pending, the un
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
-from contextvars import ContextVar
 from functools import partial
 from typing import Any, Generic, TypeVar
 
@@ -23,7 +22,8 @@ T = TypeVar("T")
 Discard = Callable[[T], Awaitable[object]]
 """Releases a result that came after everyone had stopped waiting for it."""
 
-_current: "ContextVar[GuardedTask[Any] | None]" = ContextVar("svir.task", default=None)
+# Not a context variable: a stream's task and timers would inherit it, and keep the call in memory.
+_guards: "dict[object, GuardedTask[Any]]" = {}
 
 
 class GuardedTask(Generic[T]):
@@ -80,11 +80,11 @@ class GuardedTask(Generic[T]):
             self.task.uncancel()
 
     async def _run(self, work: Callable[[], Awaitable[T]]) -> T:
-        token = _current.set(self)
+        _guards[self.task] = self
         try:
             return await work()
         finally:
-            _current.reset(token)
+            del _guards[self.task]
             wake_all(self._waiters)  # A turn of the loop sooner than `_done` would.
 
     def _done(self, task: asyncio.Task[T]) -> None:
@@ -100,9 +100,8 @@ class GuardedTask(Generic[T]):
 
 def guarded_task() -> GuardedTask[Any] | None:
     """The guarded task that is running this code, unless it is already being stopped."""
-    guard = _current.get()
-    running = guard is not None and guard.task is asyncio.current_task()
-    return guard if guard is not None and running and not guard._stop_requests else None
+    guard = _guards.get(asyncio.current_task())
+    return guard if guard is not None and not guard._stop_requests else None
 
 
 class CancelScope:

@@ -23,11 +23,11 @@ _NAMES = {
 class Node:
     """An object. What has not been taken from it is its `rest`."""
 
-    __slots__ = ("_entered", "_items", "_key", "_parent", "data")
+    __slots__ = ("_entered", "_items", "_keys", "data")
 
     def __init__(self, data: Any, parent: "Node | None" = None, *key: str | int) -> None:
         self.data: Json = data
-        self._parent, self._key = parent, key
+        self._keys: tuple[str | int, ...] = parent._keys + key if parent else key
         self._entered: tuple[Node, ...] = ()
         self._items: list[int] = parent._items if parent else [0]
         if type(data) is not dict:
@@ -96,15 +96,15 @@ class Node:
     def rest(self) -> Json:
         data = self.data
         for child in self._entered:
-            if (name := str(child._key[0])) in data and (rest := child.rest()):
+            if (name := str(child._keys[-1])) in data and (rest := child.rest()):
                 data[name] = rest
             else:
                 data.pop(name, None)
         return data and {name: value for name, value in data.items() if value is not None}
 
     def path(self, name: str | None = None) -> str:
-        steps = (f"[{key}]" if isinstance(key, int) else f".{key}" for key in self._key)
-        own = (self._parent.path() if self._parent else "") + "".join(steps)
+        steps = (f"[{key}]" if isinstance(key, int) else f".{key}" for key in self._keys)
+        own = "".join(steps)
         return (f"{own}.{name}" if name else own).removeprefix(".")
 
     def invalid(self, name: str | None, fault: str) -> Error:
