@@ -61,7 +61,9 @@ def serve(app: object) -> None:
 
     listener = socket.create_server(("127.0.0.1", 0), backlog=4096)
     print("ready", f"http://127.0.0.1:{listener.getsockname()[1]}/v1", flush=True)
-    uvicorn.Server(uvicorn.Config(app, access_log=False, ws="none", backlog=4096)).run([listener])
+    # A connection idles during the others' turns, and must not be closed just as it is used again.
+    config = uvicorn.Config(app, access_log=False, ws="none", backlog=4096, timeout_keep_alive=600)
+    uvicorn.Server(config).run([listener])
 
 
 GATEWAYS = {"svir": with_svir, "TensorZero": with_tensorzero, "LiteLLM": with_litellm}
