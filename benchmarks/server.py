@@ -61,7 +61,7 @@ def candidate(text: str, **more: object) -> bytes:
 
 
 def frame(name: str, **members: object) -> bytes:
-    from svir.core.wire.framing.eventstream import framed  # The contenders import this module.
+    from svir.core.wire.read.framing.eventstream import framed  # The contenders import this module.
 
     headers = {":event-type": name, ":content-type": "application/json", ":message-type": "event"}
     payload = json.dumps(members | {"p": "abcdefghijklmnopqrstuvwxyzABCDEF"}, separators=(",", ":"))

@@ -1,8 +1,8 @@
 """Call language models in production: a streaming client made of small layers."""
 
-from svir.core.blocking import BlockingClient, BlockingStream
 from svir.core.call.record import current_route
-from svir.core.client import Client
+from svir.core.client.blocking import BlockingClient, BlockingStream
+from svir.core.client.client import Client
 from svir.core.errors import (
     AttachmentError,
     AuthenticationError,

@@ -13,15 +13,15 @@ from svir.core.model.rewriting import Rewriter
 from svir.core.model.stored import encode
 from svir.core.model.values import Json
 from svir.core.transport.files import text_of, with_attachments_loaded
-from svir.core.wire.api import Api, Target
-from svir.core.wire.chat import Chat
-from svir.core.wire.chat.decode_request import ChatDecoder
-from svir.core.wire.decoding import Decoder, Screen
-from svir.core.wire.messages import Messages
-from svir.core.wire.messages.decode_request import MessagesDecoder
-from svir.core.wire.node import Node
-from svir.core.wire.responses import Responses
-from svir.core.wire.responses.decode_request import ResponsesDecoder
+from svir.core.wire.apis.chat import Chat
+from svir.core.wire.apis.chat.decode_request import ChatDecoder
+from svir.core.wire.apis.messages import Messages
+from svir.core.wire.apis.messages.decode_request import MessagesDecoder
+from svir.core.wire.apis.responses import Responses
+from svir.core.wire.apis.responses.decode_request import ResponsesDecoder
+from svir.core.wire.encode.api import Api, Target
+from svir.core.wire.serve.decoder import Decoder, Screen
+from svir.core.wire.serve.node import Node
 
 MAX_BODY_BYTES = 64 * 1024 * 1024
 

@@ -13,7 +13,7 @@ from svir import (
     Service,
     layer,
 )
-from svir.layers._helpers.failures import cause_of, is_refusal
+from svir.layers._helpers.causes import cause_of, is_refusal
 from svir.layers._helpers.settings import as_client, check_functions
 from svir.layers.kit import note, server_failed
 

@@ -9,7 +9,7 @@ from typing import cast
 import tenacity
 
 from svir import ConfigError, Error, EventStream, Request, Service, layer
-from svir.layers._helpers.failures import cause_of
+from svir.layers._helpers.causes import cause_of
 from svir.layers._helpers.settings import Duration, check_functions, seconds, whole_number
 from svir.layers.kit import note
 from svir.layers.retry_budget import RetryBudget, checked_budget

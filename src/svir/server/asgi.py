@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable, Iterable, MutableMapping
 from typing import Any
 
 from svir.core.model.stored import encode
-from svir.core.wire.writer import Failure
-from svir.server.failures import Refusal
+from svir.core.wire.serve.writer import Failure
+from svir.server.refusals import Refusal
 
 Event = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Event]]

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from svir.core.wire.decoding import unsupported
-from svir.core.wire.node import Node
+from svir.core.wire.serve.decoder import unsupported
+from svir.core.wire.serve.node import Node
 
 _MAX_TEXTS = 4096
 

@@ -9,7 +9,7 @@ from functools import partial
 from typing import NoReturn, TypeVar
 
 from svir.core.call.origin import Origin, current_origin
-from svir.core.client import Client
+from svir.core.client.client import Client
 from svir.core.conversions import decode_request, parse_body
 from svir.core.errors import UnsupportedError
 from svir.core.model.completion import Completion
@@ -20,16 +20,16 @@ from svir.core.model.values import Duration, expect_positive, optional_seconds
 from svir.core.service import Service
 from svir.core.stream.event_stream import EventStream, channel_of
 from svir.core.tracebacks import handles_credentials
-from svir.core.wire.api import names_for_a_note
-from svir.core.wire.embedding import list_of_vectors
-from svir.core.wire.sealing import unsealed
-from svir.core.wire.served import ROUTES, Served, list_of_models
-from svir.core.wire.writer import Writer
+from svir.core.wire.apis.registry import ROUTES, Served
+from svir.core.wire.common.fields import names_for_a_note
+from svir.core.wire.serve.lists import list_of_models, list_of_vectors
+from svir.core.wire.serve.sealing import unsealed
+from svir.core.wire.serve.writer import Writer
 from svir.server.asgi import Bodies, CallerLeft, Event, Receive, Reply, Send, UntilCallerLeaves
 from svir.server.embeddings import read_body
-from svir.server.failures import refusal, refusal_for
 from svir.server.keys import Authenticate, Context, Keys
 from svir.server.policy import Policy, Screening
+from svir.server.refusals import refusal, refusal_for
 
 T = TypeVar("T")
 

@@ -11,7 +11,7 @@ from svir.core.model.headers import KEY_HEADERS, Headers, Secret, trim
 from svir.core.runtime.forks import PerProcess
 from svir.core.runtime.threads import Threads
 from svir.core.tracebacks import handles_credentials
-from svir.server.failures import refusal
+from svir.server.refusals import refusal
 
 Context = Mapping[str, Any]
 Check = Callable[[str, Mapping[str, str]], Context | Awaitable[Context | None] | None]

@@ -7,9 +7,9 @@ from urllib.parse import unquote
 
 from svir.core.errors import ConfigError, Error
 from svir.core.model.values import Json, tuple_of
-from svir.core.wire.decoding import Screen, is_web_url, unsupported
-from svir.core.wire.encoding import mapping
-from svir.core.wire.node import Node
+from svir.core.wire.common.fields import mapping
+from svir.core.wire.serve.decoder import Screen, is_web_url, unsupported
+from svir.core.wire.serve.node import Node
 
 _SAMPLING = """
     top_k top_a min_p typical_p frequency_penalty presence_penalty repetition_penalty

@@ -7,12 +7,12 @@ from typing import Any
 from svir import Completion, FinishReason, ToolCall
 from svir.core.model.stored import encode
 from svir.core.model.values import Json
-from svir.core.wire.converse import decode_reply as converse
-from svir.core.wire.encoding import only_set
-from svir.core.wire.framing.eventstream import framed
-from svir.core.wire.gemini import decode_reply as gemini
-from svir.core.wire.history import arguments_of
-from svir.core.wire.writer import Block, Failure, Writer
+from svir.core.wire.apis.converse import decode_reply as converse
+from svir.core.wire.apis.gemini import decode_reply as gemini
+from svir.core.wire.common.fields import only_set
+from svir.core.wire.encode.history import arguments_of
+from svir.core.wire.read.framing.eventstream import framed
+from svir.core.wire.serve.writer import Block, Failure, Writer
 
 MODELS = {
     "models": [{"name": "models/fake"}],

@@ -12,12 +12,11 @@ from urllib.parse import unquote
 
 from svir import Completed, Completion, ConfigError, Error, ErrorKind, Model, Request
 from svir.core.model.stored import encode
-from svir.core.wire.chat.encode_reply import ChatWriter
-from svir.core.wire.embedding import list_of_vectors
-from svir.core.wire.messages.encode_reply import MessagesWriter
-from svir.core.wire.responses.encode_reply import ResponsesWriter
-from svir.core.wire.served import list_of_models
-from svir.core.wire.writer import Writer
+from svir.core.wire.apis.chat.encode_reply import ChatWriter
+from svir.core.wire.apis.messages.encode_reply import MessagesWriter
+from svir.core.wire.apis.responses.encode_reply import ResponsesWriter
+from svir.core.wire.serve.lists import list_of_models, list_of_vectors
+from svir.core.wire.serve.writer import Writer
 from svir.testing.clouds import MODELS, ConverseWriter, GeminiWriter, reply_with, texts_in
 from svir.testing.connection import Connection
 from svir.testing.script import Script, Step, steps_of

@@ -14,7 +14,7 @@ from svir.core.model.tool import Tool
 from svir.core.model.values import Json
 from svir.core.notes import note
 from svir.core.tools.results import result_of
-from svir.core.wire.history import valid_name
+from svir.core.wire.encode.history import valid_name
 
 _IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 # JSON-RPC's codes for an unknown method and bad parameters, which are the model's mistakes.

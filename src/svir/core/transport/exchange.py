@@ -9,8 +9,8 @@ from svir.core.runtime.clock import Deadline
 from svir.core.stream.sink import Sink
 from svir.core.transport.body import decoded, drain, read_error_body
 from svir.core.transport.engines.interface import RawResponse
-from svir.core.wire.failures import ERROR_BODY_BYTES, error_for_status
-from svir.core.wire.reader import Reader, response_too_large
+from svir.core.wire.errors.bodies import ERROR_BODY_BYTES, error_for_status
+from svir.core.wire.read.reader import Reader, response_too_large
 
 _READ_AHEAD_BYTES = 32 * 1024
 _ERROR_BODY_SECONDS = 2.0

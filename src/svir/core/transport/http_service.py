@@ -29,11 +29,11 @@ from svir.core.transport.engines.interface import RawResponse
 from svir.core.transport.exchange import IdleTimer
 from svir.core.transport.files import has_attachments, with_attachments_loaded
 from svir.core.transport.options import Options, resolve_options
-from svir.core.wire.api import Api, Outgoing, mentions_field
-from svir.core.wire.builder import CompletionBuilder
-from svir.core.wire.embedding import ENCODING_FORMAT, Embedder
-from svir.core.wire.listings import Listing
-from svir.core.wire.reader import not_this_api, response_too_large
+from svir.core.wire.encode.api import Api, Outgoing, mentions_field
+from svir.core.wire.encode.embedder import ENCODING_FORMAT, Embedder
+from svir.core.wire.read.builder import CompletionBuilder
+from svir.core.wire.read.listings import Listing
+from svir.core.wire.read.reader import not_this_api, response_too_large
 
 _REMEMBERED_MODELS = 1024
 _MOST_PAGES = 1000

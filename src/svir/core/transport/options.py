@@ -13,8 +13,8 @@ from svir.core.model.values import Duration, expect, optional_seconds
 from svir.core.transport.credentials import Credentials
 from svir.core.transport.endpoint import Endpoint
 from svir.core.transport.engines.interface import Engine
-from svir.core.wire.api import Api
-from svir.core.wire.think import ThinkMode
+from svir.core.wire.encode.api import Api
+from svir.core.wire.read.think import ThinkMode
 
 if TYPE_CHECKING:
 

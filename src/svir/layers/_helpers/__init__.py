@@ -7,8 +7,8 @@ from svir.core.runtime import clock
 from svir.core.runtime.forks import PerProcess
 from svir.core.runtime.threads import Threads
 from svir.core.tracebacks import handles_credentials
-from svir.core.wire.usage import count
-from svir.core.wire.waits import seconds_until_reset
+from svir.core.wire.errors.waits import seconds_until_reset
+from svir.core.wire.read.usage import count
 
 __all__ = [
     "PerProcess",

@@ -6,7 +6,7 @@ from functools import partial
 
 from svir import ConfigError, Error, EventStream, Outcome, Request, Route, Service, current_route
 from svir.layers._helpers import PerProcess
-from svir.layers._helpers.failures import cause_of, is_refusal
+from svir.layers._helpers.causes import cause_of, is_refusal
 from svir.layers._helpers.settings import as_client, check_functions
 from svir.layers.balance.members import Members, Turn
 from svir.layers.kit import call_with_end, note, server_failed

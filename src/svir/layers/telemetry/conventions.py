@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from opentelemetry.metrics import Histogram, Meter
 
 from svir import Charge, Completion, Outcome, Request, Usage
-from svir.layers._helpers.failures import kind_of
+from svir.layers._helpers.causes import kind_of
 from svir.layers.telemetry.content import input_messages, output_messages
 
 Attributes = dict[str, Any]

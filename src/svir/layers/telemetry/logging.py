@@ -11,7 +11,7 @@ from opentelemetry import trace
 
 from svir import Error, EventStream, Outcome, Request, Response, Service, current_route, layer
 from svir.layers._helpers import clock
-from svir.layers._helpers.failures import kind_of
+from svir.layers._helpers.causes import kind_of
 from svir.layers._helpers.settings import check_functions
 from svir.layers.kit import call_with_end, on_note
 from svir.layers.spending.prices import Prices, checked_prices, total

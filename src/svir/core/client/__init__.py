@@ -1,0 +1,1 @@
+"""The client, its blocking twin, and what they do beyond one call."""

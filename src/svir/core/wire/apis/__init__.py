@@ -1,0 +1,1 @@
+"""One folder for each wire API, independent of the others, and the registry of them."""

@@ -1,0 +1,232 @@
+"""A request as a Chat Completions body."""
+
+from collections.abc import Iterator, Mapping
+from itertools import groupby
+from typing import Any
+
+from svir.core.model.attachments import Document, Image, TextFile
+from svir.core.model.message import Message
+from svir.core.model.parts import (
+    MEMBERS,
+    Native,
+    Part,
+    Reasoning,
+    ReasoningSource,
+    Text,
+    ToolCall,
+    ToolResult,
+    is_signed,
+)
+from svir.core.model.schema import Schema
+from svir.core.model.tool import Tool
+from svir.core.model.values import Json
+from svir.core.wire.common import custom_tools
+from svir.core.wire.common.fields import PDF, mapping, only_set
+from svir.core.wire.common.layout import Block
+from svir.core.wire.encode.encoder import (
+    Encoder,
+    attached_to,
+    data_url,
+    fenced,
+    image_url,
+    merged,
+    misplaced,
+)
+from svir.core.wire.encode.history import ACKNOWLEDGEMENT, CallIds, arguments_of
+
+_REASONING_FIELDS = (ReasoningSource.REASONING_CONTENT, ReasoningSource.REASONING)
+
+
+class ChatEncoder(Encoder):
+    api = "chat"
+
+    def body(self) -> Json:
+        request, messages = self.request, list(self._turns())
+        tools = [self._tool(tool) for tool in self.tools()]
+        body = only_set(
+            model=request.model,
+            messages=list(_in_strict_order(messages)) if self.rules.strict_turns else messages,
+            stream=True,
+            tools=tools or None,
+            tool_choice=self._tool_choice(),
+            parallel_tool_calls=False if tools and self.settings.one_call_at_a_time else None,
+            response_format=_response_format(request.response_format),
+            temperature=request.temperature,
+            top_p=request.top_p,
+            stop=request.stop or None,
+            reasoning_effort=self.settings.effort,
+            **{self.rules.seed_field: request.seed},
+        )
+        members = self.settings.members
+        if "reasoning" in members and "reasoning_effort" in body:  # OpenRouter refuses both.
+            body["reasoning"] = {"effort": body.pop("reasoning_effort")}
+        for name in ("tool_choice", "response_format"):  # One that a layer has set replaces it.
+            if name in body and "type" in mapping(members.get(name)):
+                del members[name]
+        return merged(members, body)
+
+    def _turns(self) -> Iterator[Json]:
+        ids = CallIds(self.rules.call_id)
+        if self.request.system:
+            blocks = self.blocks(self.request.system, self.request)
+            for turn, run in groupby(blocks, lambda block: block[1].get("turn", {})):
+                yield {"role": "system", **turn, "content": _content(_texts(list(run)))}
+        attached: list[Json] = []
+        for message in self.messages():
+            if attached and message.role != "tool":  # Nothing may come between the results.
+                yield {"role": "user", "content": attached}
+                attached = []
+            if message.role == "assistant":
+                yield self.riding(message, self._assistant(message, ids))
+            elif message.role == "tool":
+                yield from (self._result(part, message, ids, attached) for part in message.parts)
+            elif message.parts or message.role == "user":
+                content = _content([self._part(part, message) for part in message.parts])
+                yield {"role": message.role} | self.riding(message, {"content": content})
+        if attached:
+            yield {"role": "user", "content": attached}
+
+    def _result(self, part: Part, message: Message, ids: CallIds, attached: list[Json]) -> Json:
+        if not isinstance(part, ToolResult):
+            if isinstance(part, Native):
+                self.native(part, message)
+            raise misplaced(part, message)
+        call_id = ids.of_result(part.call_id)
+        content = _content(_texts(self.blocks(part.content, part))) if part.opaque else part.content
+        if part.attachments:
+            attached.append({"type": "text", "text": attached_to(call_id)})
+            attached += [self._part(each, message) for each in part.attachments]
+            content = content or "The result is attached below."
+        return self.riding(part, {"role": "tool", "tool_call_id": call_id, "content": content})
+
+    def _part(self, part: Part, message: Message) -> Json:
+        written: Json
+        match part:
+            case Text(text):
+                written = {"type": "text", "text": text}
+            case TextFile():
+                written = {"type": "text", "text": fenced(part)}
+            case Image():
+                written = {"type": "image_url", "image_url": {"url": image_url(part)}}
+            case Document(name=name) if self.rules.document_urls:
+                url = data_url(part, PDF)
+                written = {"type": "document_url", "document_url": url, "document_name": name}
+            case Document(name=name):
+                written = {
+                    "type": "file",
+                    "file": {"filename": name, "file_data": data_url(part, PDF)},
+                }
+            case Native():
+                return dict(self.native(part, message) or {})
+            case _:
+                raise misplaced(part, message)
+        return self.riding(part, written)
+
+    def _assistant(self, message: Message, ids: CallIds) -> Json:
+        turn: Json = {"role": "assistant", "content": None}
+        content: list[Json] = []
+        for part in message.parts:
+            if isinstance(part, ToolCall):
+                turn.setdefault("tool_calls", []).append(self._call(part, ids))
+            elif isinstance(part, Text):
+                self._text(part, turn, content)
+            elif isinstance(part, Reasoning):
+                self._reasoning(part, turn, content)
+            elif not isinstance(part, Native):
+                raise misplaced(part, message)
+            elif data := self.native(part, message):
+                content.append(dict(data))
+        turn["content"] = _content(content) or (None if "tool_calls" in turn else "")
+        return turn
+
+    def _text(self, part: Text, turn: Json, content: list[Json]) -> None:
+        own = self.own(part)
+        if own.get("extra_content"):
+            turn["extra_content"] = own["extra_content"]
+        if part.citations and (citations := self.citations(part)):
+            turn.setdefault("annotations", []).extend(citations)
+        if own.get("refusal") == "member":
+            turn["refusal"] = part.text
+        elif own.get("refusal"):
+            content.append({"type": "refusal", "refusal": part.text})
+        elif MEMBERS not in own and content and _is_plain(content[-1]):
+            content[-1]["text"] += part.text
+        elif part.text:
+            content.append(self.riding(part, {"type": "text", "text": part.text}))
+
+    def _reasoning(self, part: Reasoning, turn: Json, content: list[Json]) -> None:
+        own = self.own(part)
+        details, field = own.get("reasoning_details"), own.get("field") or part.source.value
+        if own.get("extra_content"):
+            turn["extra_content"] = own["extra_content"]
+        if isinstance(details, list) and (self.request.send_reasoning or is_signed(part.opaque)):
+            turn.setdefault("reasoning_details", []).extend(details)
+        wanted = part.source in _REASONING_FIELDS and self.is_sendable(part)
+        if field == "content" and (wanted or own.get("signature")):
+            thinking = [{"type": "text", "text": part.text}]
+            chunk = only_set(type="thinking", thinking=thinking, signature=own.get("signature"))
+            content.append(self.riding(part, chunk))
+        elif wanted and field in _REASONING_FIELDS:
+            turn[field] = turn.get(field, "") + part.text
+
+    def _call(self, call: ToolCall, ids: CallIds) -> Json:
+        own, written = self.own(call), Json(id=ids.of_call(call.id))
+        if own.get("custom"):
+            custom = {"name": call.name, "input": custom_tools.as_input(call.arguments)}
+            written |= {"type": "custom", "custom": custom}
+        else:
+            function = {"name": self.name_of(call), "arguments": arguments_of(call)}
+            written |= {"type": "function", "function": function}
+        if own.get("extra_content"):
+            written["extra_content"] = own["extra_content"]
+        return self.riding(call, written)
+
+    def _tool(self, tool: Tool) -> Mapping[str, Any]:
+        own = self.own(tool)
+        if as_written := mapping(own.get("native") or own.get("custom")):
+            return as_written
+        function = only_set(
+            name=tool.name,
+            description=tool.description or None,
+            parameters=self.schema(tool),
+            strict=self.strict(tool) or None,
+        )
+        return self.riding(tool, {"type": "function", "function": function})
+
+    def _tool_choice(self) -> object:
+        if not isinstance(choice := self.tool_choice(), Tool):
+            return choice
+        own = self.own(choice)
+        kind = mapping(own.get("native") or own.get("custom")).get("type", "function")
+        if kind not in ("function", "custom"):
+            return {"type": kind}
+        name = mapping(mapping(own.get("native")).get(kind)).get("name", choice.name)
+        return {"type": kind, kind: {"name": name}}
+
+
+def _texts(blocks: list[Block]) -> list[Json]:
+    return [merged(each.get(MEMBERS, {}), {"type": "text", "text": text}) for text, each in blocks]
+
+
+def _is_plain(part: Json) -> bool:
+    return len(part) == 2 and part.get("type") == "text" and isinstance(part.get("text"), str)
+
+
+def _content(parts: list[Json]) -> object:
+    return parts[0]["text"] if len(parts) == 1 and _is_plain(parts[0]) else parts or ""
+
+
+def _in_strict_order(turns: list[Json]) -> Iterator[Json]:
+    turns = [t for t in turns if t["role"] != "assistant" or t["content"] or "tool_calls" in t]
+    for index, turn in enumerate(turns):
+        if turn["role"] in ("user", "system") and index and turns[index - 1]["role"] == "tool":
+            yield {"role": "assistant", "content": ACKNOWLEDGEMENT}
+        is_prefill = turn is turns[-1] and turn["role"] == "assistant" and "tool_calls" not in turn
+        yield turn | {"prefix": True} if is_prefill else turn
+
+
+def _response_format(wanted: object) -> Json | None:
+    if isinstance(wanted, Schema):
+        schema = {"name": wanted.name, "schema": wanted.schema, "strict": wanted.strict}
+        return {"type": "json_schema", "json_schema": schema}
+    return {"type": "json_object"} if wanted else None

@@ -1,0 +1,89 @@
+"""Each maker on Bedrock has its own way of asking for vectors."""
+
+from collections.abc import Mapping
+
+import msgspec
+
+from svir.core.errors import UnsupportedError
+from svir.core.model.completion import Completion
+from svir.core.model.request import Request
+from svir.core.model.values import Json
+from svir.core.wire.common.fields import only_set
+from svir.core.wire.encode.embedder import Embedder, answer, decoded
+from svir.core.wire.read.reader import Data
+
+
+class _Vector(msgspec.Struct, gc=False, rename="camel"):
+    embedding: list[float]
+    input_text_token_count: int | None = None
+
+
+class _ByType(msgspec.Struct, gc=False):
+    vectors: list[list[float]] = msgspec.field(name="float")
+
+
+class _CohereReply(msgspec.Struct, gc=False):
+    embeddings: list[list[float]] | _ByType
+
+
+class _NovaReply(msgspec.Struct, gc=False):
+    embeddings: list[_Vector]
+
+
+class _Titan(Embedder):
+    most = 1
+
+    def body(self, request: Request, texts: list[str], avoid: frozenset[str]) -> Json:
+        return only_set(inputText=texts[0], dimensions=request.dimensions)
+
+    def read(self, data: Data, headers: Mapping[str, str]) -> Completion:
+        reply = decoded(data, _Vector)
+        return answer([reply.embedding], _tokens(headers) or reply.input_text_token_count)
+
+
+class _Cohere(Embedder):
+    most = 96
+
+    def body(self, request: Request, texts: list[str], avoid: frozenset[str]) -> Json:
+        purpose = request.extra.get("input_type", "search_document")
+        return only_set(
+            texts=texts, input_type=purpose, truncate="NONE", output_dimension=request.dimensions
+        )
+
+    def read(self, data: Data, headers: Mapping[str, str]) -> Completion:
+        found = decoded(data, _CohereReply).embeddings
+        return answer(found.vectors if isinstance(found, _ByType) else found, _tokens(headers))
+
+
+class _Nova(Embedder):
+    most = 1
+
+    def body(self, request: Request, texts: list[str], avoid: frozenset[str]) -> Json:
+        text = {"value": texts[0], "truncationMode": "NONE"}
+        purpose = request.extra.get("embeddingPurpose", "GENERIC_INDEX")
+        wanted = only_set(
+            embeddingPurpose=purpose, embeddingDimension=request.dimensions, text=text
+        )
+        return {"taskType": "SINGLE_EMBEDDING", "singleEmbeddingParams": wanted}
+
+    def read(self, data: Data, headers: Mapping[str, str]) -> Completion:
+        return answer(
+            [each.embedding for each in decoded(data, _NovaReply).embeddings], _tokens(headers)
+        )
+
+
+def embedder_for(model: str, path: str) -> Embedder:
+    for word, make in (("titan", _Titan), ("cohere", _Cohere), ("nova", _Nova)):
+        if word in model:
+            embedder: Embedder = make()
+            embedder.path = path
+            return embedder
+    raise UnsupportedError(
+        f"On Bedrock, svir embeds with Titan, Nova and Cohere. {model[:100]!r} is none of them.",
+        sent=False,
+    )
+
+
+def _tokens(headers: Mapping[str, str]) -> int | None:
+    said = headers.get("x-amzn-bedrock-input-token-count", "")
+    return int(said) if said.isascii() and said.isdigit() and len(said) < 16 else None

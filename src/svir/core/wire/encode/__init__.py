@@ -1,0 +1,1 @@
+"""Turning a request into the body that a vendor is sent."""

@@ -1,0 +1,1 @@
+"""Reading a vendor's reply: framing, readers and the completion builder."""

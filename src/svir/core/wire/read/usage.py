@@ -1,0 +1,42 @@
+"""A server's report of tokens."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from svir.core.model.completion import Usage
+from svir.core.model.values import Json
+from svir.core.wire.read.builder import CompletionBuilder
+
+Paths = Mapping[str, tuple[str, ...]]
+"""For fields of `Usage`, where each is in a report."""
+
+
+def read_usage(report: Any, paths: Paths, builder: CompletionBuilder) -> Usage | None:
+    """In the way of OpenAI's two APIs, where the input includes what was cached."""
+    counts: Json = {name: count(report, *path) for name, path in paths.items()}
+    if counts["input"] is None or counts["output"] is None:
+        return None
+    # Some servers leave reasoning out of the output, and only their total shows it.
+    unexplained = (counts["total"] or 0) - counts["input"] - counts["output"]
+    if unexplained > 0 and counts["reasoning"] in (None, unexplained):
+        counts["output"] += unexplained
+    return Usage(**counts, extra=builder.keepable(without(report, paths.values())))
+
+
+def without(report: Json, paths: Collection[tuple[str, ...]]) -> Json:
+    rest = dict(report)
+    for name, *inner in paths:
+        if not inner:
+            rest.pop(name, None)
+        elif isinstance(details := rest.get(name), dict):
+            rest[name] = {key: value for key, value in details.items() if key != inner[0]}
+    return rest
+
+
+def count(report: Any, *path: str) -> int | None:
+    """The token count at a path in a usage report, if one is there."""
+    for key in path:
+        report = report.get(key) if isinstance(report, dict) else None
+    if isinstance(report, float) and report.is_integer():
+        report = int(report)
+    return report if type(report) is int and 0 <= report < 2**63 else None

@@ -1,0 +1,1 @@
+"""Reading a caller's request, and writing the reply to it."""
