@@ -32,7 +32,7 @@ from svir.core.response import Response
 
 _QUOTED_CHARACTERS = 300
 
-Deadline = Literal["first_token", "silence", "total", "connect", "idle"]
+DeadlineName = Literal["first_token", "silence", "total", "connect", "idle"]
 
 
 class ErrorKind(StrEnum):
@@ -141,7 +141,7 @@ class TimedOutError(Error):
     retryable = True
 
     def __init__(
-        self, message: str = "", *, deadline: Deadline | None = None, **details: Unpack[Details]
+        self, message: str = "", *, deadline: DeadlineName | None = None, **details: Unpack[Details]
     ) -> None:
         super().__init__(message, **details)
         self.deadline = deadline

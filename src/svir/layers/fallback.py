@@ -75,7 +75,7 @@ class Fallback:
                 error.sent = error.sent or failure.sent
                 if error is not failure:
                     error.__context__, failure = failure, error
-                if error.started or not (_is_of_this_spare(error) or self._when(error)):
+                if error.started or not (_should_try_next_fallback(error) or self._when(error)):
                     break
         raise failure
 
@@ -88,7 +88,7 @@ class Fallback:
         return adapted
 
 
-def _is_of_this_spare(error: Error) -> bool:
+def _should_try_next_fallback(error: Error) -> bool:
     """One spare's bad key, unknown model or small context says nothing of the next."""
     if isinstance(error, RejectedError):
         return error.reason == "no_route"

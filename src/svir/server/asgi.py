@@ -8,9 +8,9 @@ from svir.core.model.stored import encode
 from svir.core.wire.serve.writer import Failure
 from svir.server.refusals import Refusal
 
-Event = MutableMapping[str, Any]
-Receive = Callable[[], Awaitable[Event]]
-Send = Callable[[Event], Awaitable[None]]
+AsgiMessage = MutableMapping[str, Any]
+Receive = Callable[[], Awaitable[AsgiMessage]]
+Send = Callable[[AsgiMessage], Awaitable[None]]
 RawHeaders = Iterable[tuple[bytes, bytes]]
 
 BODY_SECONDS = 30
@@ -62,7 +62,7 @@ class Bodies:
         return Refusal(Failure(status=413, message=message, code="request_too_large"))
 
 
-class Reply:
+class ReplySender:
     """The way back to a caller: one JSON body, or a stream that is never silent for long."""
 
     def __init__(self, send: Send) -> None:
@@ -123,7 +123,7 @@ class Reply:
             await self._to_caller(head)
         await self._to_caller({"type": "http.response.body", "body": data, "more_body": not last})
 
-    async def _to_caller(self, event: Event) -> None:
+    async def _to_caller(self, event: AsgiMessage) -> None:
         try:
             await self._send(event)
         except OSError:

@@ -25,7 +25,15 @@ from svir.core.wire.common.fields import names_for_a_note
 from svir.core.wire.serve.lists import list_of_models, list_of_vectors
 from svir.core.wire.serve.sealing import unsealed
 from svir.core.wire.serve.writer import Writer
-from svir.server.asgi import Bodies, CallerLeft, Event, Receive, Reply, Send, UntilCallerLeaves
+from svir.server.asgi import (
+    AsgiMessage,
+    Bodies,
+    CallerLeft,
+    Receive,
+    ReplySender,
+    Send,
+    UntilCallerLeaves,
+)
 from svir.server.embeddings import read_body
 from svir.server.keys import Authenticate, Context, Keys
 from svir.server.policy import Policy, Screening
@@ -51,7 +59,7 @@ class Gateway:
         authenticate: A mapping from key to context, or `authenticate(key, headers)`, plain or
             async, that returns a context or None. The context becomes `request.context`.
             None lets everyone in.
-        allow: More members and native types that callers may pass on, by name.
+        allow: More fields and native types that callers may pass on, by name.
         max_body: The largest body, in bytes.
         keep_alive: A stream that is silent for so long gets a keep-alive.
     """
@@ -74,7 +82,7 @@ class Gateway:
         self._bodies = Bodies(max_body, _BODIES_AT_ONCE * max_body)
         self._keep_alive = optional_seconds(keep_alive, "keep_alive")
 
-    async def __call__(self, scope: Event, receive: Receive, send: Send) -> None:
+    async def __call__(self, scope: AsgiMessage, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             await self._lifespan(receive, send)
         elif scope["type"] == "websocket":
@@ -108,7 +116,7 @@ class Gateway:
             body = await self._read(call)
             if call.path == _EMBED:
                 return await self._embed(call, body, context)
-            request = await _sparing_the_loop(len(body), self._decode, call, body, context)
+            request = await _run_in_thread_if_large(len(body), self._decode, call, body, context)
             if call.path == _COUNT:
                 return await call.reply.json(200, {"input_tokens": input_tokens(request)})
             await self._answer(call, request)
@@ -128,7 +136,7 @@ class Gateway:
         return await self._bodies.read(call.receive, call.headers.get(b"content-length", b""))
 
     async def _embed(self, call: "_Call", body: bytes, context: Context) -> None:
-        node = await _sparing_the_loop(len(body), parse_body, body, self._max_body)
+        node = await _run_in_thread_if_large(len(body), parse_body, body, self._max_body)
         wanted = read_body(node)
         if left_out := node.rest():
             call.origin.note("dropped", what=names_for_a_note(left_out), by="gateway")
@@ -138,7 +146,7 @@ class Gateway:
             )
         write = partial(list_of_vectors, as_base64=wanted.as_base64)
         size = 4 * sum(map(len, done.vectors))
-        reply = await _sparing_the_loop(
+        reply = await _run_in_thread_if_large(
             size, write, done.vectors, done.usage, done.model or wanted.model
         )
         await call.reply.json(200, reply)
@@ -185,12 +193,12 @@ class Gateway:
 
 
 class _Call:
-    def __init__(self, scope: Event, receive: Receive, send: Send) -> None:
+    def __init__(self, scope: AsgiMessage, receive: Receive, send: Send) -> None:
         path: str = scope["path"].removeprefix(scope.get("root_path", "").rstrip("/"))
         self.path = path.rstrip("/").replace("//", "/").removeprefix("/v1")
         self.method: str = scope["method"]
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
-        self.receive, self.reply, self.origin = receive, Reply(send), Origin()
+        self.receive, self.reply, self.origin = receive, ReplySender(send), Origin()
         usual = "/messages" if b"anthropic-version" in self.headers else "/chat/completions"
         self.served: Served = _POSTED.get(self.path) or ROUTES[usual]
         self.streams = False
@@ -226,7 +234,7 @@ class _Call:
             self.writer.dropped.clear()
 
 
-async def _sparing_the_loop(size: int, work: Callable[..., T], *arguments: object) -> T:
+async def _run_in_thread_if_large(size: int, work: Callable[..., T], *arguments: object) -> T:
     """Work on much data goes to a thread, so that other callers' tokens keep flowing."""
     return await asyncio.to_thread(work, *arguments) if size > _MIB else work(*arguments)
 

@@ -26,7 +26,7 @@ _TOOLS = """
     tool_choice parallel_tool_calls max_tool_calls defer_loading eager_input_streaming
     input_examples toolset_name web_search_options
 """
-_MEMBERS = frozenset(f"{_SAMPLING} {_CACHING} {_THINKING} {_METADATA} {_TOOLS}".split())
+_FIELDS = frozenset(f"{_SAMPLING} {_CACHING} {_THINKING} {_METADATA} {_TOOLS}".split())
 
 # Plain web search, and the tools that the caller runs itself.
 _NATIVE_TOOLS = frozenset({
@@ -59,7 +59,7 @@ class Policy:
         if isinstance(allow, str):
             raise ConfigError('allow is a list of names, as in allow=["service_tier"].')
         self.allowed = frozenset(each.strip() for each in tuple_of(str, allow, "allow"))
-        self.members = _MEMBERS | self.allowed
+        self.fields = _FIELDS | self.allowed
         self.tools = _NATIVE_TOOLS | {_DATE.sub("", each) for each in self.allowed}
 
 
@@ -72,16 +72,16 @@ class Screening(Screen):
         self.dropped: list[str] = []
         self._policy = policy
 
-    def members(self, members: Json) -> Json:
-        allowed = self._policy.members
-        if members.keys() <= allowed:
-            return members
-        if members.get("mcp_servers") and "mcp_servers" not in allowed:
+    def fields(self, fields: Json) -> Json:
+        allowed = self._policy.fields
+        if fields.keys() <= allowed:
+            return fields
+        if fields.get("mcp_servers") and "mcp_servers" not in allowed:
             raise _refused("mcp_servers", "mcp_servers")
-        kept = {name: value for name, value in members.items() if name in allowed}
-        if isinstance(image := members.get("image_url"), dict) and image.keys() == {"detail"}:
+        kept = {name: value for name, value in fields.items() if name in allowed}
+        if isinstance(image := fields.get("image_url"), dict) and image.keys() == {"detail"}:
             kept["image_url"] = image
-        self.dropped += [name for name in members if name not in kept and name != "id"]
+        self.dropped += [name for name in fields if name not in kept and name != "id"]
         return kept
 
     def tool(self, node: Node) -> None:
@@ -98,7 +98,7 @@ class Screening(Screen):
         link = node.peek(*_LINKS[kind]) if kind in _LINKS else None
         of_a_tool = _OF_A_TOOL.fullmatch(kind)
         known = kind in allowed or kind in _ABOUT_TOOLS
-        for name, value in _members_within(node.data):
+        for name, value in _fields_within(node.data):
             is_link = name.endswith(_FETCHED if of_a_tool else "url") or value is link
             if isinstance(value, str) and is_link:
                 self.link(value, node)
@@ -141,14 +141,14 @@ def _uses(node: Node, of_a_tool: re.Match[str] | None, names: Iterable[str]) -> 
     return bool(used) and (used in tools or any(f"_{used}".endswith(f"_{t}") for t in tools))
 
 
-def _members_within(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
+def _fields_within(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
     yield name, value
     if isinstance(value, dict) and name not in ("parameters", "input", "arguments"):
         for key, item in value.items():
-            yield from _members_within(item, key)
+            yield from _fields_within(item, key)
     elif isinstance(value, list):
         for item in value:
-            yield from _members_within(item, name)
+            yield from _fields_within(item, name)
 
 
 def _refused(path: str, name: str) -> Error:

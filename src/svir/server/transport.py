@@ -7,9 +7,9 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 
 import httpx2
 
-from svir.server.asgi import Event, Receive, Send
+from svir.server.asgi import AsgiMessage, Receive, Send
 
-App = Callable[[Event, Receive, Send], Awaitable[None]]
+App = Callable[[AsgiMessage, Receive, Send], Awaitable[None]]
 
 _ROUTE = re.compile(r"/(chat/completions|responses|messages(/count_tokens)?|embeddings|models)/?$")
 
@@ -27,9 +27,9 @@ class AppTransport(httpx2.AsyncBaseTransport):
             "path": route[0] if route else request.url.path,
             "headers": [(name.lower(), value) for name, value in request.headers.raw],
         }
-        incoming: asyncio.Queue[Event] = asyncio.Queue()
+        incoming: asyncio.Queue[AsgiMessage] = asyncio.Queue()
         incoming.put_nowait({"type": "http.request", "body": await request.aread()})
-        outgoing: asyncio.Queue[Event] = asyncio.Queue(1)
+        outgoing: asyncio.Queue[AsgiMessage] = asyncio.Queue(1)
         self._tasks.add(task := asyncio.create_task(self._run(scope, incoming, outgoing)))
         task.add_done_callback(self._tasks.discard)
         body = _Body(task, outgoing, request.extensions.get("timeout", {}).get("read"))
@@ -37,7 +37,10 @@ class AppTransport(httpx2.AsyncBaseTransport):
         return httpx2.Response(head["status"], headers=head["headers"], stream=body)
 
     async def _run(
-        self, scope: Event, incoming: asyncio.Queue[Event], outgoing: asyncio.Queue[Event]
+        self,
+        scope: AsgiMessage,
+        incoming: asyncio.Queue[AsgiMessage],
+        outgoing: asyncio.Queue[AsgiMessage],
     ) -> None:
         try:
             await self._app(scope, incoming.get, outgoing.put)
@@ -55,12 +58,12 @@ class AppTransport(httpx2.AsyncBaseTransport):
 
 class _Body(httpx2.AsyncByteStream):
     def __init__(
-        self, task: asyncio.Task[None], events: asyncio.Queue[Event], seconds: float | None
+        self, task: asyncio.Task[None], events: asyncio.Queue[AsgiMessage], seconds: float | None
     ) -> None:
         self._task, self._events, self._seconds = task, events, seconds
         weakref.finalize(self, _cancel_soon, task)  # An SDK's caller may drop a stream unclosed.
 
-    async def next_event(self) -> Event:
+    async def next_event(self) -> AsgiMessage:
         try:
             async with asyncio.timeout(self._seconds):
                 event = await self._events.get()

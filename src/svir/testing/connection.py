@@ -7,14 +7,14 @@ from typing import cast
 
 import h11
 
-Handler = Callable[["Connection", str, str, dict[str, str], bytes], Awaitable[None]]
+Handler = Callable[["ServerConnection", str, str, dict[str, str], bytes], Awaitable[None]]
 """It takes the connection, the method, the target, the headers and the body."""
 
 
-class Connection(asyncio.Protocol):
+class ServerConnection(asyncio.Protocol):
     """A protocol rather than a stream, so that a client that leaves ends even a stalled reply."""
 
-    def __init__(self, handle: Handler, opened: Callable[["Connection"], None]) -> None:
+    def __init__(self, handle: Handler, opened: Callable[["ServerConnection"], None]) -> None:
         self._handle = handle
         self._opened = opened
         self._http = h11.Connection(h11.SERVER, max_incomplete_event_size=2**20)

@@ -18,7 +18,7 @@ from svir.core.wire.apis.responses.encode_reply import ResponsesWriter
 from svir.core.wire.serve.lists import list_of_models, list_of_vectors
 from svir.core.wire.serve.writer import Writer
 from svir.testing.clouds import MODELS, ConverseWriter, GeminiWriter, reply_with, texts_in
-from svir.testing.connection import Connection
+from svir.testing.connection import ServerConnection
 from svir.testing.script import Script, Step, steps_of
 from svir.testing.vectors import with_vectors
 
@@ -95,7 +95,7 @@ class FakeServer:
         self.connections = 0
         self._replies = deque(replies)
         self._keep_alive = keep_alive
-        self._open: set[Connection] = set()
+        self._open: set[ServerConnection] = set()
         self._url: str | None = None
         self._mistakes: list[Exception] = []
 
@@ -113,7 +113,7 @@ class FakeServer:
 
     async def __aenter__(self) -> Self:
         self._listener = await asyncio.get_running_loop().create_server(
-            lambda: Connection(self._handle, self._opened), "127.0.0.1", 0, backlog=4096
+            lambda: ServerConnection(self._handle, self._opened), "127.0.0.1", 0, backlog=4096
         )
         self._url = f"http://127.0.0.1:{self._listener.sockets[0].getsockname()[1]}"
         return self
@@ -129,13 +129,18 @@ class FakeServer:
         if self._mistakes:
             raise self._mistakes.pop(0)
 
-    def _opened(self, connection: Connection) -> None:
+    def _opened(self, connection: ServerConnection) -> None:
         self.connections += 1
         self._open.add(connection)
         connection.task.add_done_callback(lambda _: self._open.discard(connection))
 
     async def _handle(
-        self, connection: Connection, method: str, path: str, headers: dict[str, str], body: bytes
+        self,
+        connection: ServerConnection,
+        method: str,
+        path: str,
+        headers: dict[str, str],
+        body: bytes,
     ) -> None:
         if method == "GET":
             return await _send_json(connection, 200, list_of_models([Model(id="fake")]) | MODELS)
@@ -163,7 +168,9 @@ class FakeServer:
         self._replies.popleft()
         return reply
 
-    async def _play(self, connection: Connection, reply: Reply, request: ReceivedRequest) -> None:
+    async def _play(
+        self, connection: ServerConnection, reply: Reply, request: ReceivedRequest
+    ) -> None:
         writer = _writer_for(request)
         steps: Sequence[Any] = reply._steps
         if reply._status == 200 and not any(isinstance(step, bytes) for step in steps):
@@ -200,7 +207,7 @@ class FakeServer:
                 await connection.send(writer.take())
         return await connection.end(writer.take())
 
-    async def _pause(self, connection: Connection, seconds: float, ping: bytes) -> None:
+    async def _pause(self, connection: ServerConnection, seconds: float, ping: bytes) -> None:
         while self._keep_alive and seconds > self._keep_alive:
             await asyncio.sleep(self._keep_alive)
             await connection.send(b": keep-alive\n\n" if ping else b"")
@@ -242,7 +249,7 @@ def _writer_for(request: ReceivedRequest) -> Writer:
 
 
 async def _play_whole(
-    connection: Connection,
+    connection: ServerConnection,
     steps: Sequence[object],
     write: Callable[[Completion], object],
     headers: Mapping[str, str],
@@ -260,7 +267,10 @@ async def _play_whole(
 
 
 async def _send_json(
-    connection: Connection, status: int, body: object, headers: Mapping[str, str] | None = None
+    connection: ServerConnection,
+    status: int,
+    body: object,
+    headers: Mapping[str, str] | None = None,
 ) -> None:
     await connection.send_head(status, {"content-type": "application/json", **(headers or {})})
     await connection.end(encode(body))

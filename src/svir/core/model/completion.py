@@ -91,7 +91,7 @@ class Completion(Stored):
         raw_finish: The finish reason in the server's own word.
         paused: The server stopped its own tool loop. Send `request.assistant(done)` to resume it.
         vectors: The answer to a request for embeddings.
-        extra: The reply's members that svir has no field for, under the wire's names.
+        extra: The reply's fields that svir does not interpret, under the wire's names.
     """
 
     parts: Sequence[Part]

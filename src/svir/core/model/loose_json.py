@@ -103,9 +103,9 @@ def _options(schema: Any, root: Mapping[str, Any], depth: int) -> Iterator[Mappi
         return
     if isinstance(reference := schema.get("$ref"), str):
         yield from _options(root.get("$defs", {}).get(reference.split("/")[-1]), root, depth - 1)
-    elif members := schema.get("anyOf") or schema.get("oneOf"):
-        for member in members:
-            yield from _options(member, root, depth - 1)
+    elif fields := schema.get("anyOf") or schema.get("oneOf"):
+        for field in fields:
+            yield from _options(field, root, depth - 1)
     else:
         yield schema
 

@@ -4,7 +4,7 @@ from typing import Literal, Self, get_args
 
 from svir.core.errors import ConfigError
 from svir.core.model.completion import Completion
-from svir.core.model.parts import Opaque, Part, ToolResult, as_parts, load_riding
+from svir.core.model.parts import Opaque, Part, ToolResult, as_parts, load_passthrough
 from svir.core.model.stored import Stored, known_fields, load_all, restore
 from svir.core.model.values import assign
 
@@ -16,7 +16,7 @@ _ROLES = get_args(Role)
 class Message(Stored):
     """One turn of a conversation: a `role` ("user", "assistant", "tool" or "system") and `parts`.
 
-    `opaque` has the members of a wire body's message that svir has no field for.
+    `opaque` has the fields of a wire body's message that svir has no field for.
     """
 
     role: Role
@@ -61,5 +61,5 @@ class Message(Stored):
     def _load(cls, data: object, trusted: bool) -> Self:
         fields = known_fields(cls, data)
         fields["parts"] = load_all(Part, fields["parts"], trusted)
-        fields["opaque"] = load_riding(fields, trusted)
+        fields["opaque"] = load_passthrough(fields, trusted)
         return cls(**fields)

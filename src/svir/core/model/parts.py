@@ -31,10 +31,10 @@ class ReasoningSource(StrEnum):
 
 
 ANY_PROVIDER = "*"
-MEMBERS = "members"
-"""The key in opaque data of the members of a wire body that svir has no field for."""
+PASSTHROUGH = "members"
+"""The key in opaque data of the fields of a wire body that svir has no field for."""
 
-RIDING = frozenset({MEMBERS, "layout", "item_members"})
+PASSTHROUGH_KEYS = frozenset({PASSTHROUGH, "layout", "item_members"})
 
 _SIGNED = ("signature", "redacted", "extra_content", "thought_signature")
 
@@ -55,10 +55,10 @@ class Opaque(Stored):
         assign(self, data=frozen_object(self.data, "Opaque.data"))
 
 
-def load_riding(fields: Json, trusted: bool) -> Opaque | None:
+def load_passthrough(fields: Json, trusted: bool) -> Opaque | None:
     """The opaque data of a stored request, message or tool."""
     if "opaque" in fields and not trusted:
-        raise ValueError("untrusted JSON may not hold a native tool, or riding members")
+        raise ValueError("untrusted JSON may not hold a native tool, or passthrough fields")
     return Opaque._load(fields["opaque"], trusted) if "opaque" in fields else None
 
 
@@ -113,20 +113,20 @@ class Part(Stored):
 
     @classmethod
     def _load(cls, data: object, trusted: bool) -> Self:
-        members = as_object(data, "Part")
-        kinds = [key for key in members if key in _KINDS]
+        given = as_object(data, "Part")
+        kinds = [key for key in given if key in _KINDS]
         if len(kinds) != 1:
-            found = [key[:40] for key in members if key not in _BESIDE][:5]
+            found = [key[:40] for key in given if key not in _BESIDE][:5]
             raise ValueError(f"a part is of one known kind ({', '.join(_KINDS)}), not {found}")
         kind = _KINDS[kinds[0]]
         if not issubclass(kind, cls):
             raise ValueError(f"the part is a {kind.__name__}")
-        fields = kind._load_body(members[kind._kind], trusted)
-        fields |= {"opaque": members.get("opaque"), "citations": members.get("citations", ())}
+        fields = kind._load_body(given[kind._kind], trusted)
+        fields |= {"opaque": given.get("opaque"), "citations": given.get("citations", ())}
         attachments = load_all(Part, fields.pop("attachments", []), trusted)
         part = msgspec.convert(fields, kind)
-        if not trusted and (isinstance(part, Native) or RIDING & data_of(part).keys()):
-            raise ValueError("untrusted JSON may not hold a native part, or riding members")
+        if not trusted and (isinstance(part, Native) or PASSTHROUGH_KEYS & data_of(part).keys()):
+            raise ValueError("untrusted JSON may not hold a native part, or passthrough fields")
         return replace(part, attachments=attachments) if isinstance(part, ToolResult) else part
 
     def _dump_body(self, fields: Json) -> object:

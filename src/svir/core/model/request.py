@@ -13,7 +13,7 @@ from svir.core.errors import ConfigError, InvalidDataError
 from svir.core.model.completion import Completion
 from svir.core.model.headers import Headers
 from svir.core.model.message import Message
-from svir.core.model.parts import Opaque, Part, ToolResult, load_riding
+from svir.core.model.parts import Opaque, Part, ToolResult, load_passthrough
 from svir.core.model.schema import Schema, schema_for
 from svir.core.model.stored import (
     Stored,
@@ -21,7 +21,7 @@ from svir.core.model.stored import (
     dump_fields,
     known_fields,
     load_all,
-    refuse_wire_members,
+    refuse_wire_fields,
 )
 from svir.core.model.tool import Tool
 from svir.core.model.values import (
@@ -61,7 +61,7 @@ class Request(Stored):
         operation: "embeddings" for a batch of `client.embed`, where each user turn is a text, and
             chat settings are ignored.
         dimensions: The length of those vectors.
-        opaque: A wire body's members that svir has no field for. Only `from_wire` sets it.
+        opaque: A wire body's fields that svir does not interpret. Only `from_wire` sets it.
         headers: This call's HTTP headers. Never stored, pickled, compared or shown.
         context: Anything that layers should know, such as the tenant. As private as `headers`,
             and never sent.
@@ -213,9 +213,9 @@ class Request(Stored):
                 f"The request was stored in format version {version}, and this svir reads up to "
                 f"version {_VERSION}. Upgrade svir."
             )
-        refuse_wire_members(cls, data, "input", "instructions", "contents")
+        refuse_wire_fields(cls, data, "input", "instructions", "contents")
         fields = known_fields(cls, data)
-        fields["opaque"] = load_riding(fields, trusted)
+        fields["opaque"] = load_passthrough(fields, trusted)
         if fields.get("extra") and not trusted:
             raise ValueError("untrusted JSON may not set 'extra'")
         fields["messages"] = load_all(Message, fields.get("messages", []), trusted)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from svir.core.errors import ConfigError
 from svir.core.model.attachments import Document, TextFile
 from svir.core.model.parts import (
-    MEMBERS,
+    PASSTHROUGH,
     Citation,
     Native,
     Part,
@@ -44,10 +44,10 @@ class Rewriter:
         messages = [
             replace(each, parts=[*map(self._part, each.parts)]) for each in request.messages
         ]
-        opaque, members = request.opaque, data_of(request).get(MEMBERS, {})
-        if opaque and "prediction" in members:  # It is a draft of the answer.
-            members = members | {"prediction": self._json(members["prediction"])}
-            opaque = replace(opaque, data={**opaque.data, MEMBERS: members})
+        opaque, fields = request.opaque, data_of(request).get(PASSTHROUGH, {})
+        if opaque and "prediction" in fields:  # It is a draft of the answer.
+            fields = fields | {"prediction": self._json(fields["prediction"])}
+            opaque = replace(opaque, data={**opaque.data, PASSTHROUGH: fields})
         system = request.system and self._text(request.system)
         return request.replace(system=system, messages=messages, opaque=opaque)
 

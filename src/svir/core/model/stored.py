@@ -29,7 +29,7 @@ class Stored:
 
         Pass `trusted=False` for JSON from strangers. It refuses attachments given as a path,
         which would read your files, and whatever could override a setting or use your account's
-        resources: `extra`, riding members, and native parts and tools.
+        resources: `extra`, passthrough fields, and native parts and tools.
         """
         try:
             parsed = json.loads(data.removeprefix("\ufeff") if isinstance(data, str) else data)
@@ -88,21 +88,21 @@ def _dump(item: object) -> object:
 
 
 def known_fields(cls: type[Stored], data: object) -> Json:
-    """The members of a JSON object that are stored fields of `cls`, as yet unchecked."""
-    members = as_object(data, cls.__name__)
+    """The fields of a JSON object that are stored fields of `cls`, as yet unchecked."""
+    fields = as_object(data, cls.__name__)
     known = {}
     for field in _stored_fields(cls):
-        if field.name in members:
-            known[field.name] = members[field.name]
+        if field.name in fields:
+            known[field.name] = fields[field.name]
         elif field.default is dataclasses.MISSING:
             raise ValueError(f"a {cls.__name__} needs {field.name!r}")
     return known
 
 
-def refuse_wire_members(cls: type[Stored], data: object, *names: str) -> None:
-    """Unknown members are ignored, so a wire API's JSON would otherwise open half empty."""
+def refuse_wire_fields(cls: type[Stored], data: object, *names: str) -> None:
+    """Unknown fields are ignored, so a wire API's JSON would otherwise open half empty."""
     if found := [name for name in names if name in as_object(data, cls.__name__)]:
-        raise ValueError(f"{found[0]!r} is a wire API's member. Use Request.from_wire for those")
+        raise ValueError(f"{found[0]!r} is a wire API's field. Use Request.from_wire for those")
 
 
 def load_all(cls: type[Stored], data: object, trusted: bool) -> list[Any]:
@@ -112,7 +112,7 @@ def load_all(cls: type[Stored], data: object, trusted: bool) -> list[Any]:
 
 
 def as_object(data: object, name: str) -> Json:
-    """Its members, as other JSON writers mean them: null is unset, and 200.0 is 200."""
+    """Its fields, as other JSON writers mean them: null is unset, and 200.0 is 200."""
     if not isinstance(data, dict):
         raise ValueError(f"a {name} is a JSON object, not {type(data).__name__}")
     return {key: _whole(value) for key, value in data.items() if value is not None}

@@ -6,9 +6,9 @@ import msgspec
 
 from svir.core.errors import ConfigError
 from svir.core.model.functions import FunctionSignature
-from svir.core.model.parts import ANY_PROVIDER, Opaque, expect_api, load_riding
+from svir.core.model.parts import ANY_PROVIDER, Opaque, expect_api, load_passthrough
 from svir.core.model.schema import strict_schema
-from svir.core.model.stored import Stored, as_object, refuse_wire_members, restore
+from svir.core.model.stored import Stored, as_object, refuse_wire_fields, restore
 from svir.core.model.values import assign, expect, frozen_object
 
 _NO_ARGUMENTS = frozen_object({"type": "object", "properties": {}}, "schema")
@@ -23,7 +23,7 @@ class Tool(Stored):
         description: When to use it.
         schema: The JSON Schema of its arguments.
         strict: Whether the server should enforce the schema.
-        opaque: A native tool's definition, or a wire body's members that svir has no field for.
+        opaque: A native tool's definition, or a wire body's fields that svir does not interpret.
     """
 
     name: str
@@ -68,7 +68,7 @@ class Tool(Stored):
 
     @classmethod
     def _load(cls, data: object, trusted: bool) -> Self:
-        refuse_wire_members(cls, data, "function", "parameters", "input_schema", "inputSchema")
+        refuse_wire_fields(cls, data, "function", "parameters", "input_schema", "inputSchema")
         fields = as_object(data, "Tool")
-        load_riding(fields, trusted)
+        load_passthrough(fields, trusted)
         return msgspec.convert(fields, cls)

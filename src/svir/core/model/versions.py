@@ -2,9 +2,17 @@
 
 from typing import Any
 
-from svir.core.model.parts import ANY_PROVIDER, RIDING, Native, Part, Reasoning, Text, ToolCall
+from svir.core.model.parts import (
+    ANY_PROVIDER,
+    PASSTHROUGH_KEYS,
+    Native,
+    Part,
+    Reasoning,
+    Text,
+    ToolCall,
+)
 
-_NEW_DATA = (*RIDING, "custom", "refusal")
+_NEW_DATA = (*PASSTHROUGH_KEYS, "custom", "refusal")
 
 
 def fits_version_1(request: Any) -> bool:

@@ -14,7 +14,7 @@ from svir.core.stream.sink import Sink
 
 T = TypeVar("T")
 
-# The members of a reply that are known to hold none of its text.
+# The fields of a reply that are known to hold none of its text.
 _NO_ECHO = frozenset({
     "service_tier", "system_fingerprint", "provider", "native_finish_reason", "container", "status",
     "prompt_cache_retention", "prompt_cache_key", "safety_identifier", "truncation", "reasoning",

@@ -13,7 +13,7 @@ import msgspec
 
 from svir.core.model.values import Json
 
-Block = tuple[str, Json]
+TextBlock = tuple[str, Json]
 
 _SEPARATOR = "\n\n"
 
@@ -23,7 +23,7 @@ class _Layout(msgspec.Struct):
     blocks: list[tuple[int, dict[str, dict[str, Any]]]]
 
 
-def pack(blocks: Sequence[Block]) -> tuple[str, Json | None]:
+def pack(blocks: Sequence[TextBlock]) -> tuple[str, Json | None]:
     text = _SEPARATOR.join([text for text, _ in blocks])
     if not any(details for _, details in blocks):
         return text, None
@@ -31,7 +31,7 @@ def pack(blocks: Sequence[Block]) -> tuple[str, Json | None]:
     return text, {"checksum": _checksum(text), "blocks": lengths}
 
 
-def unpack(text: str, stored: object) -> list[Block]:
+def unpack(text: str, stored: object) -> list[TextBlock]:
     """If the text has changed, it is one block with the details of all."""
     if stored is not None:
         with suppress(msgspec.ValidationError):
@@ -39,11 +39,11 @@ def unpack(text: str, stored: object) -> list[Block]:
     return [(text, {})]
 
 
-def _split(text: str, layout: _Layout) -> list[Block]:
+def _split(text: str, layout: _Layout) -> list[TextBlock]:
     size = sum(length + len(_SEPARATOR) for length, _ in layout.blocks) - len(_SEPARATOR)
     if (size, layout.checksum) != (len(text), _checksum(text)):
         return [(text, {key: value for _, each in layout.blocks for key, value in each.items()})]
-    blocks: list[Block] = []
+    blocks: list[TextBlock] = []
     start = 0
     for length, details in layout.blocks:
         blocks.append((text[start : start + length], details))

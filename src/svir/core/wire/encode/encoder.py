@@ -12,7 +12,7 @@ from svir.core.model.attachments import Attachment, Image, TextFile
 from svir.core.model.message import Message
 from svir.core.model.parts import (
     ANY_PROVIDER,
-    MEMBERS,
+    PASSTHROUGH,
     Native,
     Opaque,
     Part,
@@ -27,10 +27,10 @@ from svir.core.model.schema import is_strict, rewrite
 from svir.core.model.tool import Tool
 from svir.core.model.values import EMPTY, Json
 from svir.core.wire.common.fields import mapping, type_of
-from svir.core.wire.common.layout import Block, unpack
+from svir.core.wire.common.layout import TextBlock, unpack
 from svir.core.wire.encode.api import SIGNATURES, Outgoing, Target
 from svir.core.wire.encode.history import valid_name, with_results_after_calls
-from svir.core.wire.encode.passthrough import Settings
+from svir.core.wire.encode.passthrough import Passthrough
 
 _DATA_URL = re.compile(r"data:([^;,]{1,200})(;[^,]{0,200})?;base64,", re.IGNORECASE)
 _STATE_ON_THE_SERVER = ("previous_response_id", "conversation")
@@ -44,16 +44,16 @@ class Encoder(ABC):
     def __init__(self, request: Request, target: Target, avoid: frozenset[str]) -> None:
         self.request, self.target, self.avoid = request, target, avoid
         self.rules = target.rules
-        self.settings = Settings(request, self.api)
+        self.passthrough = Passthrough(request, self.api)
         self.headers: dict[str, str] = {}
-        self._dropped = dict.fromkeys(self.settings.dropped)
+        self._dropped = dict.fromkeys(self.passthrough.dropped)
         self._tool_names = {tool.name for tool in request.tools}
 
     @abstractmethod
     def body(self) -> Json: ...
 
     def outgoing(self, path: str, chosen: Json | None = None) -> Outgoing:
-        """`chosen` has the members that depend on the client's options."""
+        """`chosen` has the fields that depend on the client's options."""
         body = with_extra(self.body() | (chosen or {}), self.request.extra)
         return Outgoing(body, path, self.headers, tuple(self._dropped))
 
@@ -61,7 +61,7 @@ class Encoder(ABC):
         self._dropped |= dict.fromkeys(names)
 
     def keep(self, *names: str) -> None:
-        """Another API's members that had a counterpart here after all."""
+        """Another API's fields that had a counterpart here after all."""
         for name in names:
             self._dropped.pop(name, None)
 
@@ -78,33 +78,33 @@ class Encoder(ABC):
         ours = opaque.api == self.api and opaque.provider in (ANY_PROVIDER, self.target.provider)
         if ours and not (SIGNATURES in self.avoid and is_signed(opaque)):
             return opaque.data
-        self.drop(*mapping(opaque.data.get(MEMBERS)), *["signed reasoning"] * is_signed(opaque))
+        self.drop(*mapping(opaque.data.get(PASSTHROUGH)), *["signed reasoning"] * is_signed(opaque))
         return EMPTY
 
-    def riding(self, holder: Any, written: Json) -> Json:
-        """What svir has written for something, with the members that ride on it."""
+    def with_passthrough_fields(self, holder: Any, written: Json) -> Json:
+        """Add the holder's passthrough fields to the JSON that svir has written for it."""
         if holder.opaque is None:
             return written
-        return merged(mapping(self.own(holder).get(MEMBERS)), written)
+        return merged(mapping(self.own(holder).get(PASSTHROUGH)), written)
 
     def system(self) -> str | None:
-        """For an API on which nothing rides."""
+        """Return the system prompt, for an API that takes no passthrough fields on it."""
         self.pass_over(self.request, self.request.system or "")
         return self.request.system if (self.request.system or "").strip() else None
 
     def pass_over(self, holder: Any, text: str = "") -> None:
-        """Name whatever rides on something as left out."""
+        """Record the holder's passthrough fields as dropped."""
         if holder.opaque is not None:
             self.blocks(text, holder)
             if holder is not self.request:
                 self.own(holder)
 
-    def blocks(self, text: str, holder: Any) -> list[Block]:
+    def blocks(self, text: str, holder: Any) -> list[TextBlock]:
         """A text as the blocks that it came in, with their details if those may go here."""
         blocks = unpack(text, data_of(holder).get("layout"))
         if holder.opaque is None or holder.opaque.api == self.api:
             return blocks
-        self.drop(*(name for _, details in blocks for name in details.get(MEMBERS, ())))
+        self.drop(*(name for _, details in blocks for name in details.get(PASSTHROUGH, ())))
         return [(text, {})]
 
     def citations(self, part: Text) -> list[Mapping[str, Any]]:
@@ -206,10 +206,10 @@ def with_extra(body: Mapping[str, Any], extra: Mapping[str, Any]) -> Json:
     return result
 
 
-def merged(members: Mapping[str, Any], written: Json) -> Json:
-    """Deeply. What svir has written wins, so that no member can get round a field."""
+def merged(fields: Mapping[str, Any], written: Json) -> Json:
+    """Deeply. What svir has written wins, so that no field can get round a field."""
     result = dict(written)
-    for key, value in members.items():
+    for key, value in fields.items():
         if key not in written:
             result[key] = value
         elif isinstance(value, dict) and isinstance(written[key], dict):

@@ -152,10 +152,10 @@ class CompletionBuilder:
     def is_signed(self, draft: Draft) -> bool:
         return bool(draft.opaque and is_signed(self._opaque(draft.opaque)))
 
-    def keepable(self, members: Mapping[str, Any]) -> FrozenDict:
+    def keepable(self, fields: Mapping[str, Any]) -> FrozenDict:
         """For `extra`, which must never cost an answer: those that are set, and are sound JSON."""
         kept = {}
-        for name, value in members.items():
+        for name, value in fields.items():
             if type(value) is int:
                 kept[name] = value
             elif value is not None and value != {}:
@@ -228,7 +228,7 @@ class CompletionBuilder:
         if reason is FinishReason.STOP and self._think.never_began:
             self._take_thinking_for_text()
         if self._joiner is not None:
-            self._give_up_on_halves(self._joiner)
+            self._flush_unpaired_surrogates(self._joiner)
         if reason in (FinishReason.STOP, FinishReason.TOOL_CALLS) and self.calls:
             reason = FinishReason.TOOL_CALLS
         elif reason is FinishReason.TOOL_CALLS:
@@ -276,7 +276,7 @@ class CompletionBuilder:
                 text, draft.source, draft.pieces = "".join(draft.pieces), None, []
                 self._show(text, None, draft)
 
-    def _give_up_on_halves(self, joiner: Joiner) -> None:
+    def _flush_unpaired_surrogates(self, joiner: Joiner) -> None:
         for source in (None, *ReasoningSource):
             if piece := joiner.give_up(source):
                 self._show(piece, source)

@@ -26,8 +26,8 @@ class Listing:
     """
     Attributes:
         url: Without a query.
-        entries: The member of a page that holds them, and `id` that of an entry with its name.
-        token: The member that names the next page, and the parameter that asks for it. Without
+        entries: The field of a page that holds them, and `id` that of an entry with its name.
+        token: The field that names the next page, and the parameter that asks for it. Without
             one, pages follow OpenAI's and Anthropic's `has_more`.
     """
 

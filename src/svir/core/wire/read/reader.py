@@ -116,7 +116,7 @@ class Reader(ABC):
             self.builder.expect_surrogates()
             return cast(T, self._decode_leniently(data.decode(errors="replace"), decoder.type))
 
-    def _members(self, data: Data) -> Json:
+    def _fields(self, data: Data) -> Json:
         """All of an event, for the few that are read for `extra`."""
         return self._decode(data, _OBJECT)
 

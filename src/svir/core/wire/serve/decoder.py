@@ -11,7 +11,7 @@ from svir.core.model.attachments import Document, Image
 from svir.core.model.message import Message, Role
 from svir.core.model.parts import (
     ANY_PROVIDER,
-    MEMBERS,
+    PASSTHROUGH,
     Citation,
     Native,
     Opaque,
@@ -29,7 +29,7 @@ from svir.core.model.tool import Tool
 from svir.core.model.values import Json
 from svir.core.wire.common.citations import citation_of
 from svir.core.wire.common.fields import PDF, only_set
-from svir.core.wire.common.layout import Block, pack
+from svir.core.wire.common.layout import TextBlock, pack
 from svir.core.wire.serve.node import Node
 
 ONE_ANSWER = "a request has one answer, of text and tool calls"
@@ -49,8 +49,8 @@ class Screen:
 
     for_any_upstream = False
 
-    def members(self, members: Json) -> Json:
-        return members
+    def fields(self, fields: Json) -> Json:
+        return fields
 
     def tool(self, node: Node) -> None:
         """Raise to refuse a native tool."""
@@ -62,7 +62,7 @@ class Screen:
         """Raise to refuse an attachment's URL."""
 
     def signature(self, extra_content: Json) -> Json:
-        """What is kept of the member in which Google's signatures travel on Chat Completions."""
+        """What is kept of the field in which Google's signatures travel on Chat Completions."""
         return extra_content
 
 
@@ -72,7 +72,7 @@ class Decoder(ABC):
     def __init__(self, body: Node, screen: Screen) -> None:
         self.body, self.screen = body, screen
         self.messages: list[Message] = []
-        self._system: list[Block] = []
+        self._system: list[TextBlock] = []
         self._has_plain_reasoning = False
 
     @abstractmethod
@@ -108,8 +108,8 @@ class Decoder(ABC):
         self.messages.append(Message(role=role, parts=parts, opaque=opaque))
 
     def add_system(self, parts: Sequence[Part], turn: Json) -> None:
-        """Leading ones go in `system`, where every layer looks. `turn` has the turn's members."""
-        turn = self.screen.members(turn)
+        """Leading ones go in `system`, where every layer looks. `turn` has the turn's fields."""
+        turn = self.screen.fields(turn)
         if turn.get("role") == "system":
             del turn["role"]
         texts = [part for part in parts if isinstance(part, Text) and not part.citations]
@@ -121,7 +121,7 @@ class Decoder(ABC):
     def opaque(self, node: Node | None, **data: object) -> Opaque | None:
         """What is left of a node, and any `data` of svir's own."""
         if node is not None and node.data and (rest := node.rest()):
-            data[MEMBERS] = self.screen.members(rest) or None
+            data[PASSTHROUGH] = self.screen.fields(rest) or None
         if not any(data.values()):
             return None
         data = only_set(**data)
@@ -131,7 +131,7 @@ class Decoder(ABC):
             raise (node or self.body).invalid(None, "is nested more than 128 levels deep") from None
 
     def content(self, node: Node, name: str, read: Callable[[Node], Part]) -> list[Part]:
-        """A member that is a string, or a list of parts."""
+        """A field that is a string, or a list of parts."""
         value = node.data.get(name)
         if type(value) is str:
             return [text_event(node.data.pop(name), None)]
@@ -215,8 +215,8 @@ class Decoder(ABC):
         return value
 
 
-def _block(part: Text, **details: object) -> Block:
-    return part.text, only_set(members=data_of(part).get(MEMBERS), **details)
+def _block(part: Text, **details: object) -> TextBlock:
+    return part.text, only_set(members=data_of(part).get(PASSTHROUGH), **details)
 
 
 def chosen(name: str, tools: Sequence[Tool]) -> Tool:

@@ -25,7 +25,7 @@ def list_of_vectors(
 
 
 def list_of_models(models: Iterable[Model]) -> Json:
-    """It has the members of both OpenAI's list and Anthropic's."""
+    """It has the fields of both OpenAI's list and Anthropic's."""
     openai = {"object": "model", "created": 0, "owned_by": "svir"}
     anthropic = {"type": "model", "created_at": "1970-01-01T00:00:00Z"}
     data = [

@@ -1,4 +1,4 @@
-"""A stranger's JSON, taken apart member by member, so that a fault is named by its path."""
+"""A stranger's JSON, taken apart field by field, so that a fault is named by its path."""
 
 from collections.abc import Sequence
 from typing import Any, Literal, TypeVar, overload
@@ -47,13 +47,13 @@ class Node:
             return int(value)
         raise self.invalid(name, "is required" if value is None else f"must be {_NAMES[kind]}")
 
-    def name(self, member: str) -> str:
-        if not (value := self.take(member, str, True)).strip():
-            raise self.invalid(member, "must not be empty")
+    def name(self, field: str) -> str:
+        if not (value := self.take(field, str, True)).strip():
+            raise self.invalid(field, "must not be empty")
         return value
 
     def discard(self, name: str, usual: object) -> None:
-        """Take a member away if it only says what goes without saying."""
+        """Take a field away if it only says what goes without saying."""
         if name in self.data and self.data[name] == usual:
             del self.data[name]
 

@@ -1,4 +1,4 @@
-"""The members of a Chat Completions chunk that svir reads. All others are skipped unparsed."""
+"""The fields of a Chat Completions chunk that svir reads. All others are skipped unparsed."""
 
 from typing import Any
 

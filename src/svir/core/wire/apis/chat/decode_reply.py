@@ -8,7 +8,7 @@ from svir.core.model.completion import Completion, FinishReason
 from svir.core.model.parts import Native, ReasoningSource
 from svir.core.model.values import Json
 from svir.core.wire.apis.chat.chunks import CHUNK, Call, Choice, Chunk, Delta, Function
-from svir.core.wire.apis.chat.details import Details
+from svir.core.wire.apis.chat.details import ReasoningDetails
 from svir.core.wire.apis.chat.extras import Extras
 from svir.core.wire.common import custom_tools
 from svir.core.wire.errors.bodies import error_in_stream
@@ -48,7 +48,7 @@ class ChatReader(Reader):
         self._usage_came_last = False
         self._calls: dict[int, CallDraft] = {}
         self._last_call: CallDraft | None = None
-        self._details = Details()
+        self._details = ReasoningDetails()
         self._has_plain_reasoning = False
         self._thought: Draft | None = None
         self._keeper: Draft | None = None
@@ -76,7 +76,7 @@ class ChatReader(Reader):
         # Reading every chunk whole would slow each token. Servers put the rest in these.
         if self._first or not chunk.choices or chunk.choices[0].finish_reason:
             self._first = not chunk.choices and self._first
-            self._extras.add_chunk(self._members(data))
+            self._extras.add_chunk(self._fields(data))
         if chunk.choices:
             if len(chunk.choices) > 1 or chunk.choices[0].index:
                 raise UnsupportedError(

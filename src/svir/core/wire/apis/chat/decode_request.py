@@ -107,7 +107,7 @@ class ChatDecoder(Decoder):
 
     def _reasoning(self, node: Node) -> Iterator[Reasoning]:
         for source in (ReasoningSource.REASONING_CONTENT, ReasoningSource.REASONING):
-            if node.peek(source):  # An empty one rides, since DeepSeek asks for the member.
+            if node.peek(source):  # An empty one is passed on, since DeepSeek asks for the field.
                 yield Reasoning(node.take(source, str, True), source=source)
         details = [each.data for each in node.children("reasoning_details")]
         signed = self._signature(node)

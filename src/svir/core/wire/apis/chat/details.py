@@ -5,7 +5,7 @@ from svir.core.model.values import Json
 _GROWING = ("text", "summary")
 
 
-class Details:
+class ReasoningDetails:
     def __init__(self) -> None:
         self._entries: list[tuple[Json, list[str]]] = []
 

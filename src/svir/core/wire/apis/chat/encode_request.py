@@ -7,7 +7,7 @@ from typing import Any
 from svir.core.model.attachments import Document, Image, TextFile
 from svir.core.model.message import Message
 from svir.core.model.parts import (
-    MEMBERS,
+    PASSTHROUGH,
     Native,
     Part,
     Reasoning,
@@ -22,7 +22,7 @@ from svir.core.model.tool import Tool
 from svir.core.model.values import Json
 from svir.core.wire.common import custom_tools
 from svir.core.wire.common.fields import PDF, mapping, only_set
-from svir.core.wire.common.layout import Block
+from svir.core.wire.common.layout import TextBlock
 from svir.core.wire.encode.encoder import (
     Encoder,
     attached_to,
@@ -49,21 +49,21 @@ class ChatEncoder(Encoder):
             stream=True,
             tools=tools or None,
             tool_choice=self._tool_choice(),
-            parallel_tool_calls=False if tools and self.settings.one_call_at_a_time else None,
+            parallel_tool_calls=False if tools and self.passthrough.one_call_at_a_time else None,
             response_format=_response_format(request.response_format),
             temperature=request.temperature,
             top_p=request.top_p,
             stop=request.stop or None,
-            reasoning_effort=self.settings.effort,
+            reasoning_effort=self.passthrough.effort,
             **{self.rules.seed_field: request.seed},
         )
-        members = self.settings.members
-        if "reasoning" in members and "reasoning_effort" in body:  # OpenRouter refuses both.
+        fields = self.passthrough.fields
+        if "reasoning" in fields and "reasoning_effort" in body:  # OpenRouter refuses both.
             body["reasoning"] = {"effort": body.pop("reasoning_effort")}
         for name in ("tool_choice", "response_format"):  # One that a layer has set replaces it.
-            if name in body and "type" in mapping(members.get(name)):
-                del members[name]
-        return merged(members, body)
+            if name in body and "type" in mapping(fields.get(name)):
+                del fields[name]
+        return merged(fields, body)
 
     def _turns(self) -> Iterator[Json]:
         ids = CallIds(self.rules.call_id)
@@ -77,12 +77,14 @@ class ChatEncoder(Encoder):
                 yield {"role": "user", "content": attached}
                 attached = []
             if message.role == "assistant":
-                yield self.riding(message, self._assistant(message, ids))
+                yield self.with_passthrough_fields(message, self._assistant(message, ids))
             elif message.role == "tool":
                 yield from (self._result(part, message, ids, attached) for part in message.parts)
             elif message.parts or message.role == "user":
                 content = _content([self._part(part, message) for part in message.parts])
-                yield {"role": message.role} | self.riding(message, {"content": content})
+                yield {"role": message.role} | self.with_passthrough_fields(
+                    message, {"content": content}
+                )
         if attached:
             yield {"role": "user", "content": attached}
 
@@ -97,7 +99,9 @@ class ChatEncoder(Encoder):
             attached.append({"type": "text", "text": attached_to(call_id)})
             attached += [self._part(each, message) for each in part.attachments]
             content = content or "The result is attached below."
-        return self.riding(part, {"role": "tool", "tool_call_id": call_id, "content": content})
+        return self.with_passthrough_fields(
+            part, {"role": "tool", "tool_call_id": call_id, "content": content}
+        )
 
     def _part(self, part: Part, message: Message) -> Json:
         written: Json
@@ -120,7 +124,7 @@ class ChatEncoder(Encoder):
                 return dict(self.native(part, message) or {})
             case _:
                 raise misplaced(part, message)
-        return self.riding(part, written)
+        return self.with_passthrough_fields(part, written)
 
     def _assistant(self, message: Message, ids: CallIds) -> Json:
         turn: Json = {"role": "assistant", "content": None}
@@ -149,10 +153,10 @@ class ChatEncoder(Encoder):
             turn["refusal"] = part.text
         elif own.get("refusal"):
             content.append({"type": "refusal", "refusal": part.text})
-        elif MEMBERS not in own and content and _is_plain(content[-1]):
+        elif PASSTHROUGH not in own and content and _is_plain(content[-1]):
             content[-1]["text"] += part.text
         elif part.text:
-            content.append(self.riding(part, {"type": "text", "text": part.text}))
+            content.append(self.with_passthrough_fields(part, {"type": "text", "text": part.text}))
 
     def _reasoning(self, part: Reasoning, turn: Json, content: list[Json]) -> None:
         own = self.own(part)
@@ -165,7 +169,7 @@ class ChatEncoder(Encoder):
         if field == "content" and (wanted or own.get("signature")):
             thinking = [{"type": "text", "text": part.text}]
             chunk = only_set(type="thinking", thinking=thinking, signature=own.get("signature"))
-            content.append(self.riding(part, chunk))
+            content.append(self.with_passthrough_fields(part, chunk))
         elif wanted and field in _REASONING_FIELDS:
             turn[field] = turn.get(field, "") + part.text
 
@@ -179,7 +183,7 @@ class ChatEncoder(Encoder):
             written |= {"type": "function", "function": function}
         if own.get("extra_content"):
             written["extra_content"] = own["extra_content"]
-        return self.riding(call, written)
+        return self.with_passthrough_fields(call, written)
 
     def _tool(self, tool: Tool) -> Mapping[str, Any]:
         own = self.own(tool)
@@ -191,7 +195,7 @@ class ChatEncoder(Encoder):
             parameters=self.schema(tool),
             strict=self.strict(tool) or None,
         )
-        return self.riding(tool, {"type": "function", "function": function})
+        return self.with_passthrough_fields(tool, {"type": "function", "function": function})
 
     def _tool_choice(self) -> object:
         if not isinstance(choice := self.tool_choice(), Tool):
@@ -204,8 +208,10 @@ class ChatEncoder(Encoder):
         return {"type": kind, kind: {"name": name}}
 
 
-def _texts(blocks: list[Block]) -> list[Json]:
-    return [merged(each.get(MEMBERS, {}), {"type": "text", "text": text}) for text, each in blocks]
+def _texts(blocks: list[TextBlock]) -> list[Json]:
+    return [
+        merged(each.get(PASSTHROUGH, {}), {"type": "text", "text": text}) for text, each in blocks
+    ]
 
 
 def _is_plain(part: Json) -> bool:

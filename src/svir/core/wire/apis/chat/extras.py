@@ -1,4 +1,4 @@
-"""The members of a chat completion that svir has no field for."""
+"""The fields of a chat completion that svir has no field for."""
 
 from typing import Any
 
@@ -11,21 +11,21 @@ _GROWING_TEXTS = ("data", "transcript")
 
 class Extras:
     def __init__(self) -> None:
-        self._members: Json = {}
+        self._fields: Json = {}
         self._pieces: dict[str, list[Any]] = {}
 
     def add_chunk(self, chunk: Json) -> None:
         choice = (chunk.get("choices") or [{}])[0]
-        for members, known in ((choice, _OF_THE_CHOICE), (chunk, _OF_THE_CHUNK)):
-            self._members |= {k: v for k, v in members.items() if v is not None and k not in known}
+        for fields, known in ((choice, _OF_THE_CHOICE), (chunk, _OF_THE_CHUNK)):
+            self._fields |= {k: v for k, v in fields.items() if v is not None and k not in known}
 
     def add(self, name: str, piece: object) -> None:
-        """A piece of a member that grows with the answer."""
+        """A piece of a field that grows with the answer."""
         if piece:
             self._pieces.setdefault(name, []).append(piece)
 
     def gathered(self) -> Json:
-        return self._members | {name: _joined(name, each) for name, each in self._pieces.items()}
+        return self._fields | {name: _joined(name, each) for name, each in self._pieces.items()}
 
 
 def _joined(name: str, pieces: list[Any], *, nested: bool = False) -> Any:
@@ -37,8 +37,8 @@ def _joined(name: str, pieces: list[Any], *, nested: bool = False) -> Any:
         return "".join(pieces)
     if nested or not all(isinstance(each, dict) for each in pieces):
         return pieces[-1]
-    members: dict[str, list[Any]] = {}
+    fields: dict[str, list[Any]] = {}
     for piece in pieces:
         for key, value in piece.items():
-            members.setdefault(key, []).extend([] if value is None else [value])
-    return {key: _joined(key, values, nested=True) for key, values in members.items()}
+            fields.setdefault(key, []).extend([] if value is None else [value])
+    return {key: _joined(key, values, nested=True) for key, values in fields.items()}

@@ -3,7 +3,7 @@
 from typing import Any
 
 from svir.core.errors import UnsupportedError
-from svir.core.model.parts import MEMBERS, data_of
+from svir.core.model.parts import PASSTHROUGH, data_of
 from svir.core.model.request import Request
 from svir.core.model.values import Json
 from svir.core.wire.common.fields import mapping, only_set
@@ -30,10 +30,10 @@ def add_points(body: Json, lifetime: bool | str, sections: tuple[str, ...]) -> N
 
 
 def points_for(holder: Any) -> list[Json]:
-    """One, if Anthropic's mark rides on a part or a tool, or on a request's system prompt."""
+    """Return a cache point if a part, a tool or a system prompt has Anthropic's cache mark."""
     layout = [details for _, details in unpack("", data_of(holder).get("layout"))]
-    for riders in layout if isinstance(holder, Request) else (data_of(holder), *layout):
-        if mark := mapping(riders.get(MEMBERS)).get(MARK):
+    for carried in layout if isinstance(holder, Request) else (data_of(holder), *layout):
+        if mark := mapping(carried.get(PASSTHROUGH)).get(MARK):
             return [_point(mapping(mark).get("ttl"))]
     return []
 

@@ -91,18 +91,18 @@ class ConverseReader(Reader):
             elif name == b"contentBlockStop":
                 self._stop(self._decode(data, _EVENT).index)
             elif name in (b"messageStop", b"metadata"):
-                self._read_end(self._members(data))
+                self._read_end(self._fields(data))
                 if name == b"metadata" and self._stop_reason:
                     self.done = True
                     return
             elif name == b"error":
-                error = self._members(data)
+                error = self._fields(data)
                 with suppress(ValueError, RecursionError):
                     error["message"] = json.loads(error["message"])
                 raise error_in_stream(error)
             elif name.endswith(b"Exception"):
                 raise error_in_stream(
-                    {"code": name.decode(errors="replace"), "error": self._members(data)}
+                    {"code": name.decode(errors="replace"), "error": self._fields(data)}
                 )
 
     def _read_event(self, data: Data) -> None:
@@ -115,7 +115,7 @@ class ConverseReader(Reader):
 
     def _read_document(self, data: Data) -> None:
         """A reply of the Converse that is not streamed."""
-        reply = self._members(data)
+        reply = self._fields(data)
         content = mapping(mapping(reply.get("output")).get("message")).get("content")
         if not isinstance(content, list):
             raise not_this_api("JSON, but not Converse's", data)
@@ -208,7 +208,7 @@ class ConverseReader(Reader):
 
 
 def _grown(block: _Open) -> Json:
-    """The members of a native block that came in its deltas."""
+    """The fields of a native block that came in its deltas."""
     if not block.pieces:
         return {"input": block.start.get("input", {})} if block.kind == "toolUse" else {}
     if block.kind == "toolUse":

@@ -41,7 +41,7 @@ from svir.core.wire.encode.history import (
     arguments_of,
     valid_name,
 )
-from svir.core.wire.encode.passthrough import LOWEST_EFFORTS, Settings
+from svir.core.wire.encode.passthrough import LOWEST_EFFORTS, Passthrough
 
 _IMAGE_FORMATS = {f"image/{name}": name for name in ("png", "jpeg", "gif", "webp")}
 _GONE = "No longer available. Do not call it."
@@ -56,14 +56,14 @@ class ConverseEncoder(Encoder):
         request = self.request
         if (request.temperature or 0) > 1:
             _refuse("`temperature` above 1")
-        self.drop(*["parallel_tool_calls"] * self.settings.one_call_at_a_time)
+        self.drop(*["parallel_tool_calls"] * self.passthrough.one_call_at_a_time)
         self._family = family_of(request.model)
         self._ids, self._names = CallIds(self._family.call_id, unique=True), set[str]()
         turns, system = self._turns(), self.system()
         # A caller of Messages keeps its own thinking and cache marks on Claude.
-        anthropics = Settings(request, "messages").members if self._family.is_claude else {}
+        anthropics = Passthrough(request, "messages").fields if self._family.is_claude else {}
         thinking = anthropics.get("thinking")
-        effort = request.effort if thinking else self.settings.effort
+        effort = request.effort if thinking else self.passthrough.effort
         inference = only_set(
             maxTokens=request.max_tokens,
             temperature=request.temperature,

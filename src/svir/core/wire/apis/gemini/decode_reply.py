@@ -81,21 +81,21 @@ class GeminiReader(Reader):
         if chunk.error:
             raise error_in_stream(data)
         if self._read_chunk(chunk):
-            self._keep_extra(self._members(data))
+            self._keep_extra(self._fields(data))
 
     def _read_document(self, data: Data) -> None:
         """One reply, or the list of chunks that comes when a proxy drops `alt=sse`."""
         document = self._decode(data, _DOCUMENT)
-        for members in document if isinstance(document, list) else [document]:
-            if (chunk := self._convert(members, _Chunk)).error:
-                raise error_in_stream(members)
+        for fields in document if isinstance(document, list) else [document]:
+            if (chunk := self._convert(fields, _Chunk)).error:
+                raise error_in_stream(fields)
             if self._read_chunk(chunk):
-                self._keep_extra(members)
+                self._keep_extra(fields)
         if self._raw_finish is None and self.builder.is_empty:
             raise not_this_api("JSON, but not Gemini's", data)
 
     def _read_chunk(self, chunk: _Chunk) -> bool:
-        """Returns whether it is one that may have members for `extra`."""
+        """Returns whether it is one that may have fields for `extra`."""
         builder, report = self.builder, chunk.usage_metadata
         builder.id = builder.id or chunk.response_id
         builder.model = builder.model or chunk.model_version
@@ -168,9 +168,9 @@ class GeminiReader(Reader):
             self.builder.sign(draft)
 
     def _keep_extra(self, chunk: Json) -> None:
-        for members in ((chunk.get("candidates") or [{}])[0], chunk):
-            self.builder.extra |= {k: v for k, v in members.items() if v and k not in _KNOWN}
-            for name, each in mapping(members.get("logprobsResult")).items():
+        for fields in ((chunk.get("candidates") or [{}])[0], chunk):
+            self.builder.extra |= {k: v for k, v in fields.items() if v and k not in _KNOWN}
+            for name, each in mapping(fields.get("logprobsResult")).items():
                 before = self._logprobs.setdefault(name, each)
                 if before is not each and isinstance(before, list):  # Each chunk has its own.
                     before += listed(each)
@@ -201,7 +201,7 @@ def _raise_if_blocked(feedback: Json) -> None:
 
 
 def _sources(candidate: _Candidate) -> list[Any]:
-    """Each chunk of grounding has one member, such as `web`, with the source in it."""
+    """Each chunk of grounding has one field, such as `web`, with the source in it."""
     chunks = mapping(candidate.grounding_metadata).get("groundingChunks")
     recited = mapping(candidate.citation_metadata)
     recited_from = recited.get("citationSources") or recited.get("citations")

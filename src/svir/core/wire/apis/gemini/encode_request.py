@@ -63,7 +63,7 @@ class GeminiEncoder(Encoder):
                 "Before Gemini 3, a request cannot have both `tools` and a `response_format`.",
                 sent=False,
             )
-        self.drop(*["parallel_tool_calls"] * self.settings.one_call_at_a_time)
+        self.drop(*["parallel_tool_calls"] * self.passthrough.one_call_at_a_time)
         declared = [{"functionDeclarations": [*map(_declared, functions)]}] if functions else []
         system = self.system()
         return only_set(
@@ -207,7 +207,7 @@ class GeminiEncoder(Encoder):
 
     def _thinking(self) -> Json | None:
         own = mapping(mapping(self.request.extra.get("generationConfig")).get("thinkingConfig"))
-        effort = (self.settings.effort or "").lower()
+        effort = (self.passthrough.effort or "").lower()
         if not effort or "thinkingBudget" in own:  # It refuses a budget beside a level.
             return None
         shown = {"includeThoughts": effort != "none"}

@@ -46,7 +46,7 @@ class Messages(Api):
 
     def encode(self, request: Request, target: Target, avoid: frozenset[str]) -> Outgoing:
         encoder = MessagesEncoder(request, target, avoid)
-        budget = thinking_budget(request.extra) or thinking_budget(encoder.settings.members)
+        budget = thinking_budget(request.extra) or thinking_budget(encoder.passthrough.fields)
         # The limit covers the thinking too, and must be above its budget.
         default = self.default_max_tokens + (budget if budget >= self.default_max_tokens else 0)
         chosen: Json = {"max_tokens": request.max_tokens or default}

@@ -9,7 +9,7 @@ import msgspec
 
 from svir.core.errors import ProtocolError
 from svir.core.model.completion import Completion, FinishReason, Usage
-from svir.core.model.parts import MEMBERS, ReasoningSource
+from svir.core.model.parts import PASSTHROUGH, ReasoningSource
 from svir.core.model.values import FrozenDict, Json
 from svir.core.wire.common.surrogates import repair_surrogates
 from svir.core.wire.errors.bodies import error_in_stream
@@ -107,9 +107,9 @@ class MessagesReader(Reader):
         elif event.type == "content_block_stop":
             self._stop(event.index, is_whole=not event.incomplete)
         elif event.type == "message_start" and isinstance(event.message, _Message):
-            self._read_message(event.message, self._members(data)["message"])
+            self._read_message(event.message, self._fields(data)["message"])
         elif event.type == "message_delta":
-            self._read_end(self._members(data))
+            self._read_end(self._fields(data))
         elif event.type == "message_stop":
             self.done = self._whole = True
         elif event.type == "error" or event.error:
@@ -121,15 +121,15 @@ class MessagesReader(Reader):
             raise error_in_stream(data)
         if message.content is None:
             raise not_this_api("JSON, but not a message", data)
-        self._read_message(message, self._members(data))
+        self._read_message(message, self._fields(data))
         self._whole = message.stop_reason is not None
 
-    def _read_message(self, message: _Message, members: Json) -> None:
+    def _read_message(self, message: _Message, fields: Json) -> None:
         if self._open or self._stopped:
             raise ProtocolError("A second message began inside the first. Check any gateway.")
         self.builder.id, self.builder.model = message.id, message.model
         self._stop_reason = message.stop_reason
-        self._keep_extra(members)
+        self._keep_extra(fields)
         self._read_usage(message.usage)
         for index, block in enumerate(message.content or ()):
             self._start(index, block)
@@ -143,8 +143,8 @@ class MessagesReader(Reader):
             if delta.get("stop_reason"):
                 self._stop_reason = str(delta["stop_reason"])
 
-    def _keep_extra(self, members: Json) -> None:
-        self.builder.extra |= {k: v for k, v in members.items() if v and k not in _KNOWN}
+    def _keep_extra(self, fields: Json) -> None:
+        self.builder.extra |= {k: v for k, v in fields.items() if v and k not in _KNOWN}
 
     def _start(self, index: int | None, data: Json) -> None:
         builder, block = self.builder, self._convert(data, _Block)
@@ -162,10 +162,10 @@ class MessagesReader(Reader):
             self._think(index, block)
         elif block.type == "tool_use":
             self._open[index] = _Open(call := builder.open_call(), data)
-            if members := {
+            if fields := {
                 k: v for k, v in data.items() if v and k not in _OF_A_CALL and v != _DIRECT
             }:
-                call.opaque = {MEMBERS: members}
+                call.opaque = {PASSTHROUGH: fields}
             builder.call(call, "", id=block.id, name=block.name)
         else:
             self._open[index] = _Open(builder.reserve(), data, is_native=True)
@@ -183,10 +183,10 @@ class MessagesReader(Reader):
             self.builder.call(opened.draft, delta.partial_json)
         elif delta.partial_json is not None:
             opened.json.append(delta.partial_json)
-        elif (members := self._members(data)["delta"]).get("citation"):
-            opened.citations.append(members["citation"])
-        elif opened.is_native:  # A compaction's delta has the block's members whole.
-            opened.block |= {name: value for name, value in members.items() if name != "type"}
+        elif (fields := self._fields(data)["delta"]).get("citation"):
+            opened.citations.append(fields["citation"])
+        elif opened.is_native:  # A compaction's delta has the block's fields whole.
+            opened.block |= {name: value for name, value in fields.items() if name != "type"}
 
     def _think(self, index: int | None, piece: _Delta) -> None:
         opened = self._open.get(index) or self._stopped.get(index)

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from svir.core.model.completion import Completion, FinishReason, Usage
-from svir.core.model.parts import MEMBERS, ToolCall
+from svir.core.model.parts import PASSTHROUGH, ToolCall
 from svir.core.model.stored import encode
 from svir.core.model.values import EMPTY, Json
 from svir.core.wire.apis.messages.decode_reply import FINISHES, USAGE
@@ -47,11 +47,11 @@ class MessagesWriter(Writer):
         error = {"type": _ERRORS.get(failure.status, usual), "message": failure.message}
         return {"type": "error", "error": error, "request_id": None}
 
-    def _event(self, kind: str, **members: object) -> None:
-        self.emit({"type": kind, **members}, kind)
+    def _event(self, kind: str, **fields: object) -> None:
+        self.emit({"type": kind, **fields}, kind)
 
-    def _delta(self, block: Block, kind: str, **members: object) -> None:
-        self._event("content_block_delta", index=block.index, delta={"type": kind, **members})
+    def _delta(self, block: Block, kind: str, **fields: object) -> None:
+        self._event("content_block_delta", index=block.index, delta={"type": kind, **fields})
 
     def _begin(self) -> None:
         self._message: Json = {
@@ -131,7 +131,7 @@ class MessagesWriter(Writer):
                 "name": call.name,
                 "caller": {"type": "direct"},
             }
-            return use | {"input": msgspec.Raw(arguments_of(call))} | dict(own.get(MEMBERS, {}))
+            return use | {"input": msgspec.Raw(arguments_of(call))} | dict(own.get(PASSTHROUGH, {}))
         if block.kind != "reasoning":
             return {
                 "type": "text",
@@ -157,10 +157,10 @@ class MessagesWriter(Writer):
     def _stop(self, done: Completion) -> Json:
         raw = "pause_turn" if done.paused else done.raw_finish
         is_ours = raw and FINISHES.get(raw, FinishReason.OTHER) is done.finish
-        members = {
+        fields = {
             name: done.extra.get(name) for name in ("stop_sequence", "stop_details", "container")
         }
-        return {"stop_reason": raw if is_ours else _STOP_REASONS[done.finish], **members}
+        return {"stop_reason": raw if is_ours else _STOP_REASONS[done.finish], **fields}
 
     def _usage(self, usage: Usage | None) -> Json:
         if usage is None and self.verbatim:

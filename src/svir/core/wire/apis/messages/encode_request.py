@@ -10,7 +10,7 @@ from svir.core.errors import UnsupportedError
 from svir.core.model.attachments import Document, Image, TextFile
 from svir.core.model.message import Message
 from svir.core.model.parts import (
-    MEMBERS,
+    PASSTHROUGH,
     Native,
     Part,
     Reasoning,
@@ -25,7 +25,7 @@ from svir.core.model.tool import Tool
 from svir.core.model.values import Json
 from svir.core.wire.apis.messages.caching import THINKING_BLOCKS, add_marks
 from svir.core.wire.common.fields import PDF, mapping, only_set
-from svir.core.wire.common.layout import Block
+from svir.core.wire.common.layout import TextBlock
 from svir.core.wire.encode.encoder import (
     Encoder,
     base64_of,
@@ -51,7 +51,7 @@ class MessagesEncoder(Encoder):
 
     def body(self) -> Json:
         self.refuse_settings("seed")
-        request, effort = self.request, self.settings.effort
+        request, effort = self.request, self.passthrough.effort
         output = only_set(effort=LOWEST_EFFORTS.get(effort or "", effort), format=self._format())
         body = only_set(
             model=request.model,
@@ -66,8 +66,8 @@ class MessagesEncoder(Encoder):
             stop_sequences=request.stop or None,
         )
         if body.get("tool_choice", {}).get("type") in (None, "none"):
-            self.settings.members.pop("tool_choice", None)
-        body = merged(self.settings.members, body)
+            self.passthrough.fields.pop("tool_choice", None)
+        body = merged(self.passthrough.fields, body)
         if request.cache:
             add_marks(body, request.cache)
         if STALE_THINKING in self.avoid:
@@ -94,9 +94,11 @@ class MessagesEncoder(Encoder):
             if turns and turns[-1]["role"] == role:
                 turns[-1]["content"] += blocks
                 if message.opaque:
-                    turns[-1] = self.riding(message, turns[-1])
+                    turns[-1] = self.with_passthrough_fields(message, turns[-1])
             elif blocks:
-                turns.append(self.riding(message, {"role": role, "content": blocks}))
+                turns.append(
+                    self.with_passthrough_fields(message, {"role": role, "content": blocks})
+                )
         for name in self.avoid:
             if name.startswith(THINKING_THROUGH):
                 self.drop("signed reasoning")
@@ -116,9 +118,9 @@ class MessagesEncoder(Encoder):
         if isinstance(part, ToolCall) and role == "assistant":
             id, input = self._ids.of_call(part.id), msgspec.Raw(arguments_of(part))
             call = {"type": "tool_use", "id": id, "name": self.name_of(part), "input": input}
-            return self.riding(part, call)
+            return self.with_passthrough_fields(part, call)
         if isinstance(part, ToolResult) and role == "tool":
-            return self.riding(part, self._result(part, message))
+            return self.with_passthrough_fields(part, self._result(part, message))
         if isinstance(part, Reasoning) and role == "assistant":
             return self._thinking(part)
         if role == "user" or isinstance(part, Native):
@@ -131,14 +133,16 @@ class MessagesEncoder(Encoder):
         block: Json = {"type": "text", "text": part.text}
         if part.citations and (citations := self.citations(part)):
             block["citations"] = citations
-        return self.riding(part, block)
+        return self.with_passthrough_fields(part, block)
 
     def _attachment(self, part: Part, message: Message) -> Mapping[str, Any] | None:
         match part:
             case Native():
                 return self.native(part, message)
             case Image():
-                return self.riding(part, {"type": "image", "source": _image_source(part)})
+                return self.with_passthrough_fields(
+                    part, {"type": "image", "source": _image_source(part)}
+                )
             case Document():
                 source = _source("base64", PDF, base64_of(part))
             case TextFile() if self.own(part).get("document"):
@@ -147,7 +151,9 @@ class MessagesEncoder(Encoder):
                 return {"type": "text", "text": fenced(part)}
             case _:
                 raise misplaced(part, message)
-        return self.riding(part, only_set(type="document", source=source, title=part.name or None))
+        return self.with_passthrough_fields(
+            part, only_set(type="document", source=source, title=part.name or None)
+        )
 
     def _result(self, result: ToolResult, message: Message) -> Json:
         content: object = result.content or ("The tool failed." if result.is_error else "")
@@ -162,12 +168,14 @@ class MessagesEncoder(Encoder):
     def _thinking(self, part: Reasoning) -> Json | None:
         own = self.own(part)
         if "redacted" in own:
-            return self.riding(part, {"type": "redacted_thinking", "data": own["redacted"]})
+            return self.with_passthrough_fields(
+                part, {"type": "redacted_thinking", "data": own["redacted"]}
+            )
         welcome = self.rules.unsigned_reasoning and part.source is ReasoningSource.THINKING
         if "signature" not in own and not (welcome and self.is_sendable(part)):
             return None
         block = {"type": "thinking", "thinking": part.text, "signature": own.get("signature", "")}
-        return self.riding(part, block)
+        return self.with_passthrough_fields(part, block)
 
     def _tool(self, tool: Tool) -> Mapping[str, Any]:
         own = self.own(tool)
@@ -181,11 +189,11 @@ class MessagesEncoder(Encoder):
             input_schema={"type": "object", **schema},
             strict=tool.strict or None,
         )
-        return self.riding(tool, written)
+        return self.with_passthrough_fields(tool, written)
 
     def _tool_choice(self) -> Json | None:
-        choice, serial = self.tool_choice(), self.settings.one_call_at_a_time
-        if not choice and self.has_tools() and (serial or "tool_choice" in self.settings.members):
+        choice, serial = self.tool_choice(), self.passthrough.one_call_at_a_time
+        if not choice and self.has_tools() and (serial or "tool_choice" in self.passthrough.fields):
             choice = "auto"
         if isinstance(choice, Tool):
             written: Json = {"type": "tool", "name": choice.name}
@@ -212,9 +220,9 @@ class MessagesEncoder(Encoder):
         return None
 
 
-def _texts(blocks: list[Block]) -> list[Json]:
+def _texts(blocks: list[TextBlock]) -> list[Json]:
     return [
-        merged(details.get(MEMBERS, {}), {"type": "text", "text": text})
+        merged(details.get(PASSTHROUGH, {}), {"type": "text", "text": text})
         for text, details in blocks
         if text.strip()
     ]

@@ -112,7 +112,7 @@ class ResponsesReader(Reader):
             response = self._decode(data, _LIFECYCLE).response or _Response()
             self._read_response(response, event.type.removeprefix("response."))
             if self.done:
-                self._keep_extra(self._members(data).get("response") or {})
+                self._keep_extra(self._fields(data).get("response") or {})
         elif event.type in ("error", "response.error") or (event.error and not event.type):
             raise error_in_stream(data)
 
@@ -121,7 +121,7 @@ class ResponsesReader(Reader):
         if response.output is None and not response.error:
             raise not_this_api("JSON, but not a response", data)
         self._read_response(response, response.status or "completed")
-        self._keep_extra(self._members(data))
+        self._keep_extra(self._fields(data))
 
     def _keep_extra(self, response: Json) -> None:
         extra = {name: value for name, value in response.items() if name not in _KNOWN}

@@ -81,8 +81,8 @@ class ResponsesDecoder(Decoder):
         elif kind == "additional_tools" and self.screen.for_any_upstream:
             self._end_turn()
             tools += self._read_tools(node, added=len(self.messages))
-            members = {"type": kind, "role": "developer"}
-            self.add("system", [], self.opaque(None, members=members, added=len(self.messages)))
+            fields = {"type": kind, "role": "developer"}
+            self.add("system", [], self.opaque(None, members=fields, added=len(self.messages)))
         elif role in ("system", "developer", "user"):
             self._end_turn()
             self.add("user" if role == "user" else "system", [self.native(node)])
@@ -113,7 +113,7 @@ class ResponsesDecoder(Decoder):
             own = {
                 "id": id,
                 "phase": phase,
-                "item_members": self.screen.members(node.rest()) or None,
+                "item_members": self.screen.fields(node.rest()) or None,
             }
             self._turn += [
                 replace(part, opaque=self.opaque(None, **data_of(part), **own))
@@ -161,7 +161,7 @@ class ResponsesDecoder(Decoder):
     def _reasoning(self, node: Node) -> Reasoning:
         item = node.rest()
         known = {name: item.pop(name) for name in _OF_REASONING if name in item}
-        item = {"type": "reasoning", **known, **self.screen.members(item)}
+        item = {"type": "reasoning", **known, **self.screen.fields(item)}
         summary, content = (
             [(each.take("text", str, True), {"entry": each.rest()}) for each in _copies(node, name)]
             for name in ("summary", "content")

@@ -21,7 +21,7 @@ _INCOMPLETE = {
     FinishReason.OTHER: "other",
 }
 _PREFIXES = {"text": "msg", "refusal": "msg", "reasoning": "rs", "call": "fc", "native": "item"}
-# By the type of a part: the stem of its events, the member with its text, and its own list.
+# By the type of a part: the stem of its events, the field with its text, and its own list.
 _PARTS = {
     "output_text": ("output_text", "text", "content"),
     "refusal": ("refusal", "refusal", "content"),
@@ -37,10 +37,10 @@ _TEXT_DELTA = (
 class ResponsesWriter(Writer):
     api, id_prefix = "responses", "resp_"
 
-    def _event(self, kind: str, **members: object) -> None:
+    def _event(self, kind: str, **fields: object) -> None:
         if self.streaming:
             kind = kind if kind == "error" else f"response.{kind}"
-            self.emit({"type": kind, "sequence_number": next(self._numbers), **members}, kind)
+            self.emit({"type": kind, "sequence_number": next(self._numbers), **fields}, kind)
 
     def _begin(self) -> None:
         self._numbers = count()
@@ -103,11 +103,11 @@ class ResponsesWriter(Writer):
                 "function_call_arguments.done", **place, name=item["name"], arguments=block.text
             )
         elif block.pieces and self.streaming:
-            part, (stem, member, _) = self._part(block, block.text), _PARTS[_type_of(block)]
+            part, (stem, field, _) = self._part(block, block.text), _PARTS[_type_of(block)]
             for index, each in enumerate(part.get("annotations", ())):
                 cited = {"annotation_index": index, "annotation": each}
                 self._event("output_text.annotation.added", **self._place_of(block), **cited)
-            text: Json = {member: block.text} | ({"logprobs": []} if block.kind == "text" else {})
+            text: Json = {field: block.text} | ({"logprobs": []} if block.kind == "text" else {})
             self._event(f"{stem}.done", **self._place_of(block), **text)
             self._part_event(block, "done", part)
         self._event("output_item.done", output_index=block.index, item=item)

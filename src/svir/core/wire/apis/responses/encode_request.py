@@ -9,7 +9,7 @@ from typing import Any
 from svir.core.model.attachments import Document, Image, TextFile
 from svir.core.model.message import Message
 from svir.core.model.parts import (
-    MEMBERS,
+    PASSTHROUGH,
     Native,
     Part,
     Reasoning,
@@ -25,7 +25,7 @@ from svir.core.model.tool import Tool
 from svir.core.model.values import Json
 from svir.core.wire.common import custom_tools
 from svir.core.wire.common.fields import PDF, mapping, only_set, type_of
-from svir.core.wire.common.layout import Block
+from svir.core.wire.common.layout import TextBlock
 from svir.core.wire.encode.encoder import Encoder, data_url, fenced, image_url, merged, misplaced
 from svir.core.wire.encode.history import CallIds, arguments_of
 
@@ -43,11 +43,11 @@ class ResponsesEncoder(Encoder):
 
     def body(self) -> Json:
         self.refuse_settings("stop", "seed")
-        request, members, effort = self.request, self.settings.members, self.settings.effort
+        request, fields, effort = self.request, self.passthrough.fields, self.passthrough.effort
         system = self.blocks(request.system, request) if request.system else []
         as_turns = any(details for _, details in system)
         tools = list(self._tools())
-        include = members.pop("include", None)
+        include = fields.pop("include", None)
         include = include if isinstance(include, list) else []
         if "include" not in self.avoid:
             include = [*include, ENCRYPTED_REASONING]
@@ -59,7 +59,7 @@ class ResponsesEncoder(Encoder):
             store=False,
             tools=tools or None,
             tool_choice=self._tool_choice(),
-            parallel_tool_calls=False if tools and self.settings.one_call_at_a_time else None,
+            parallel_tool_calls=False if tools and self.passthrough.one_call_at_a_time else None,
             text={"format": _format(request.response_format)} if request.response_format else None,
             max_output_tokens=request.max_tokens,
             temperature=request.temperature,
@@ -67,9 +67,9 @@ class ResponsesEncoder(Encoder):
             reasoning={"effort": effort} if effort else None,
             include=include or None,
         )
-        if "tool_choice" in body and "type" in mapping(members.get("tool_choice")):
-            del members["tool_choice"]  # A layer has set another.
-        return merged(members, body)
+        if "tool_choice" in body and "type" in mapping(fields.get("tool_choice")):
+            del fields["tool_choice"]  # A layer has set another.
+        return merged(fields, body)
 
     def _items(self) -> Iterator[Mapping[str, Any]]:
         self._ids, self._custom_ids = CallIds(_VALID_ID, unique=True), set[str]()
@@ -80,7 +80,7 @@ class ResponsesEncoder(Encoder):
                 yield from (self._result(part, message) for part in message.parts)
             elif "added" in self.own(message):
                 if tools := list(self._tools(self.own(message)["added"])):
-                    yield self.riding(message, {"tools": tools})
+                    yield self.with_passthrough_fields(message, {"tools": tools})
             else:
                 yield from self._input_items(message)
 
@@ -91,20 +91,26 @@ class ResponsesEncoder(Encoder):
             if is_item:
                 yield from content
             else:
-                yield {"role": message.role} | self.riding(message, {"content": content})
+                yield {"role": message.role} | self.with_passthrough_fields(
+                    message, {"content": content}
+                )
 
     def _input(self, part: Part, message: Message) -> Mapping[str, Any]:
         match part:
             case Text(text):
-                return self.riding(part, {"type": "input_text", "text": text})
+                return self.with_passthrough_fields(part, {"type": "input_text", "text": text})
             case TextFile():
-                return self.riding(part, {"type": "input_text", "text": fenced(part)})
+                return self.with_passthrough_fields(
+                    part, {"type": "input_text", "text": fenced(part)}
+                )
             case Image():
-                image = self.riding(part, {"type": "input_image", "image_url": image_url(part)})
+                image = self.with_passthrough_fields(
+                    part, {"type": "input_image", "image_url": image_url(part)}
+                )
                 return {"detail": "auto"} | image
             case Document(name=name):
                 file = {"type": "input_file", "filename": name, "file_data": data_url(part, PDF)}
-                return self.riding(part, file)
+                return self.with_passthrough_fields(part, file)
             case Native():
                 return self.native(part, message) or {}
         raise misplaced(part, message)
@@ -120,7 +126,9 @@ class ResponsesEncoder(Encoder):
             output = [*_texts(self.blocks(part.content, part)), *attached]
         call_id = self._ids.of_result(part.call_id)
         kind = "custom_tool_call_output" if call_id in self._custom_ids else "function_call_output"
-        return self.riding(part, {"type": kind, "call_id": call_id, "output": output})
+        return self.with_passthrough_fields(
+            part, {"type": kind, "call_id": call_id, "output": output}
+        )
 
     def _assistant(self, message: Message) -> list[Mapping[str, Any]]:
         """Reasoning may not go without the item that followed it, nor that item's id without it."""
@@ -158,8 +166,10 @@ class ResponsesEncoder(Encoder):
         )
         if own.get("custom"):
             self._custom_ids.add(call_id)
-            return self.riding(call, item | {"input": custom_tools.as_input(call.arguments)})
-        return self.riding(call, item | {"arguments": arguments_of(call)})
+            return self.with_passthrough_fields(
+                call, item | {"input": custom_tools.as_input(call.arguments)}
+            )
+        return self.with_passthrough_fields(call, item | {"arguments": arguments_of(call)})
 
     def _said(self, part: Text, reasoned: bool, before: Json) -> Json | None:
         if not part.text:
@@ -168,10 +178,10 @@ class ResponsesEncoder(Encoder):
         item = only_set(type="message", role="assistant", content=part.text, phase=own.get("phase"))
         item = merged(mapping(own.get("item_members")), item)
         id = own.get("id") if reasoned else None
-        if not (id or citations or own.get("refusal") or MEMBERS in own):
+        if not (id or citations or own.get("refusal") or PASSTHROUGH in own):
             return item
         said: Json = {"type": "output_text", "text": part.text, "annotations": citations}
-        said = self.riding(
+        said = self.with_passthrough_fields(
             part, {"type": "refusal", "refusal": part.text} if own.get("refusal") else said
         )
         if id and before.get("id") == id and isinstance(before.get("content"), list):
@@ -187,9 +197,9 @@ class ResponsesEncoder(Encoder):
         item: Json = {"type": "reasoning", "id": _id("rs", part), "summary": []}
         for text, details in self.blocks(part.text, part):
             entry = {"type": kind, **details.get("entry", {}), "text": text}
-            member = "summary" if entry["type"] == "summary_text" else "content"
-            item.setdefault(member, []).append(entry)
-        return self.riding(part, item)
+            field = "summary" if entry["type"] == "summary_text" else "content"
+            item.setdefault(field, []).append(entry)
+        return self.with_passthrough_fields(part, item)
 
     def _tools(self, added: object = None) -> Iterator[Mapping[str, Any]]:
         """Those of the request itself, or those that the input item with this number `added`."""
@@ -210,7 +220,7 @@ class ResponsesEncoder(Encoder):
             # Left out, it means that the server makes the schema strict.
             strict=None if own.get("strict_unsaid") else self.strict(tool),
         )
-        return self.riding(tool, function)
+        return self.with_passthrough_fields(tool, function)
 
     def _tool_choice(self) -> object:
         if not isinstance(choice := self.tool_choice(), Tool):
@@ -224,8 +234,8 @@ class ResponsesEncoder(Encoder):
 
 
 def echo(request: Request) -> Json:
-    """The settings that a response repeats, with every member that its schema requires."""
-    riding = mapping(data_of(request).get(MEMBERS))
+    """The settings that a response repeats, with every field that its schema requires."""
+    carried = mapping(data_of(request).get(PASSTHROUGH))
     choice, wanted = request.tool_choice, request.response_format
     tools = [
         data_of(tool).get("native")
@@ -245,7 +255,7 @@ def echo(request: Request) -> Json:
         "metadata": {},
         "service_tier": "default",
     }
-    return {name: riding.get(name, value) for name, value in usual.items()} | {
+    return {name: carried.get(name, value) for name, value in usual.items()} | {
         "instructions": request.system,
         "tools": tools,
         "tool_choice": {"type": "function", "name": choice.name}
@@ -254,7 +264,7 @@ def echo(request: Request) -> Json:
         "text": text,
         "reasoning": {
             "effort": request.effort,
-            "summary": mapping(riding.get("reasoning")).get("summary"),
+            "summary": mapping(carried.get("reasoning")).get("summary"),
         },
         "temperature": 1.0 if request.temperature is None else request.temperature,
         "top_p": 1.0 if request.top_p is None else request.top_p,
@@ -269,15 +279,15 @@ def _is_item(part: Part) -> bool:
     return isinstance(part, Native) and not type_of(part.data).startswith(("input_", "output_"))
 
 
-def _texts(blocks: list[Block]) -> list[Json]:
+def _texts(blocks: list[TextBlock]) -> list[Json]:
     return [
-        merged(details.get(MEMBERS, {}), {"type": "input_text", "text": text})
+        merged(details.get(PASSTHROUGH, {}), {"type": "input_text", "text": text})
         for text, details in blocks
         if text
     ]
 
 
-def _system_turns(blocks: list[Block]) -> Iterator[Json]:
+def _system_turns(blocks: list[TextBlock]) -> Iterator[Json]:
     for turn, run in groupby(blocks, lambda block: block[1].get("turn", {})):
         yield {"role": "system", **turn, "content": _texts(list(run))}
 
