@@ -10,7 +10,6 @@ from typing import NoReturn, TypeVar
 
 from svir.core.call.origin import Origin, current_origin
 from svir.core.client.client import Client
-from svir.core.conversions import decode_request, parse_body
 from svir.core.errors import UnsupportedError
 from svir.core.model.completion import Completion
 from svir.core.model.estimates import input_tokens
@@ -20,8 +19,9 @@ from svir.core.model.values import Duration, expect_positive, optional_seconds
 from svir.core.service import Service
 from svir.core.stream.event_stream import EventStream, channel_of
 from svir.core.tracebacks import handles_credentials
-from svir.core.wire.apis.registry import ROUTES, Served
+from svir.core.wire.apis.registry import SERVED, ServedApi
 from svir.core.wire.common.fields import names_for_a_note
+from svir.core.wire.serve.body import decode_request, parse_body
 from svir.core.wire.serve.lists import list_of_models, list_of_vectors
 from svir.core.wire.serve.sealing import unsealed
 from svir.core.wire.serve.writer import Writer
@@ -46,6 +46,11 @@ _BODIES_AT_ONCE = 8  # Of the largest size.
 _GRACE_SECONDS = 30
 _GATHER_SECONDS, _QUICK_WRITES, _SMALL_WRITE = 0.012, 3, 8192
 _COUNT, _EMBED = "/messages/count_tokens", "/embeddings"
+ROUTES = {
+    "/chat/completions": SERVED["chat"],
+    "/messages": SERVED["messages"],
+    "/responses": SERVED["responses"],
+}
 _POSTED = {**ROUTES, _COUNT: ROUTES["/messages"], _EMBED: ROUTES["/chat/completions"]}
 _BETAS = re.compile(rb"[\w ,.-]{1,2000}")
 
@@ -200,7 +205,7 @@ class _Call:
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         self.receive, self.reply, self.origin = receive, ReplySender(send), Origin()
         usual = "/messages" if b"anthropic-version" in self.headers else "/chat/completions"
-        self.served: Served = _POSTED.get(self.path) or ROUTES[usual]
+        self.served: ServedApi = _POSTED.get(self.path) or ROUTES[usual]
         self.streams = False
         self.writer: Writer | None = None
 

@@ -5,7 +5,6 @@ import functools
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from importlib import import_module
 from types import MappingProxyType
 from typing import Any, Literal, Self, cast
 
@@ -167,7 +166,9 @@ class Request(Stored):
         That is the system prompt, turns, tool results, attached text (a file is read now), and the
         strings in calls' arguments, citations and native parts. Only signed reasoning is exempt.
         """
-        return cast(Self, _conversions().rewrite_text(self, function))
+        from svir.core import conversions  # It imports this module, so it loads at first use.
+
+        return cast(Self, conversions.rewrite_text(self, function))
 
     @classmethod
     def from_wire(cls, api: str, body: Mapping[str, Any] | str | bytes) -> "Request":
@@ -176,11 +177,15 @@ class Request(Stored):
         The body may be a stranger's. What is malformed raises `InvalidDataError`, and what needs
         state on a server or is not one answer raises `UnsupportedError`.
         """
-        return cast(Request, _conversions().from_wire(api, body))
+        from svir.core import conversions
+
+        return conversions.from_wire(api, body)
 
     def to_wire(self, api: str) -> dict[str, Any]:
         """The JSON body for "chat", "messages" or "responses". Attached files are read now."""
-        return cast(Json, _conversions().to_wire(self, api))
+        from svir.core import conversions
+
+        return conversions.to_wire(self, api)
 
     def _with_checked(self, **fields: object) -> Self:
         # Checking a long history again for each new turn would be quadratic.
@@ -233,11 +238,6 @@ Request.__init__ = handles_credentials(Request.__init__)  # type: ignore[method-
 @functools.cache
 def _fields_of(kind: Any) -> tuple[str, ...]:
     return tuple(each.name for each in dataclasses.fields(kind))
-
-
-def _conversions() -> Any:
-    """These are built on the wire codecs, which are built on this module, so they load at use."""
-    return import_module("svir.core.conversions")
 
 
 def _cache(value: object) -> object:

@@ -80,6 +80,7 @@ class Writer(ABC):
         verbatim: For a scripted server: write just what was scripted, even if it is wrong.
 
     Attributes:
+        first_usage: The usage that the upstream had reported by its first event, if any.
         dropped: The types of the native parts that this API has no place for.
     """
 
@@ -98,6 +99,7 @@ class Writer(ABC):
         self.streaming = True
         self._out: list[bytes] = []
         self.has_begun = False
+        self.first_usage: Usage | None = None
         self._last: Block | None = None
         self._calls: dict[int, Block] = {}
         self._reasoning_id = ""
