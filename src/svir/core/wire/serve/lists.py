@@ -25,14 +25,20 @@ def list_of_vectors(
 
 
 def list_of_models(models: Iterable[Model]) -> Json:
-    """It has the fields of both OpenAI's list and Anthropic's."""
-    openai = {"object": "model", "created": 0, "owned_by": "svir"}
-    anthropic = {"type": "model", "created_at": "1970-01-01T00:00:00Z"}
-    data = [
-        {"id": m.id, "display_name": m.id, "max_input_tokens": m.context_length}
-        | openai
-        | anthropic
-        for m in models
-    ]
+    """One page that fits the types of both OpenAI's SDK and Anthropic's."""
+    data = [one_model(model) for model in models]
     first, last = (data[0]["id"], data[-1]["id"]) if data else (None, None)
     return {"object": "list", "data": data, "has_more": False, "first_id": first, "last_id": last}
+
+
+def one_model(model: Model) -> Json:
+    """A model with every field that OpenAI's SDK or Anthropic's requires."""
+    openai = {"object": "model", "created": 0, "owned_by": "svir"}
+    anthropic = {
+        "type": "model",
+        "display_name": model.id,
+        "created_at": "1970-01-01T00:00:00Z",
+        "lifecycle": "active",
+        "max_input_tokens": model.context_length,
+    }
+    return {"id": model.id} | openai | anthropic

@@ -143,7 +143,8 @@ class Writer(ABC):
 
     def whole(self, done: Completion) -> Json:
         self.streaming, self.model = False, done.model or self.model
-        self.id = done.id if self.verbatim or (done.id or "").startswith(self.id_prefix) else None
+        if self.id is None and (self.verbatim or (done.id or "").startswith(self.id_prefix)):
+            self.id = done.id
         self._finish(done)
         return self._body(done)
 

@@ -35,7 +35,17 @@ _TEXT_DELTA = (
 
 
 class ResponsesWriter(Writer):
+    """Writes each block as an output item.
+
+    Attributes:
+        previous_response_id: The stored response that this one continues, if any.
+        store: Whether this response is kept. Both are read each time a response object is written,
+            so they may change until the end.
+    """
+
     api, id_prefix = "responses", "resp_"
+    previous_response_id: str | None = None
+    store: bool = False
 
     def _event(self, kind: str, **fields: object) -> None:
         if self.streaming:
@@ -58,8 +68,12 @@ class ResponsesWriter(Writer):
             "incomplete_details": None,
             **echo(self.request),
         }
-        self._event("created", response=self._response)
-        self._event("in_progress", response=self._response)
+        self._event("created", response=self._response_with())
+        self._event("in_progress", response=self._response_with())
+
+    def _response_with(self, **fields: object) -> Json:
+        history = {"previous_response_id": self.previous_response_id, "store": self.store}
+        return self._response | history | fields
 
     def _open(self, block: Block) -> None:
         own_id = self._own(block).get("item", {}).get("id") or block.data.get("id")
@@ -136,13 +150,13 @@ class ResponsesWriter(Writer):
         logprobs = logprobs.get("content") if isinstance(logprobs, dict) else logprobs
         if logprobs and (texts := [b for b in self.blocks if b.kind == "text"]):
             self._items[texts[0].index]["content"][0]["logprobs"] = logprobs
-        return self._response | {
-            "status": "incomplete" if reason else "completed",
-            "completed_at": None if reason else self.created,
-            "incomplete_details": reason and {"reason": reason},
-            "output": output,
-            "usage": done.usage and self.report(done.usage, USAGE, ()),
-        }
+        return self._response_with(
+            status="incomplete" if reason else "completed",
+            completed_at=None if reason else self.created,
+            incomplete_details=reason and {"reason": reason},
+            output=output,
+            usage=done.usage and self.report(done.usage, USAGE, ()),
+        )
 
     def fail(self, failure: Failure) -> None:
         """The openai SDK raises on the first event, and Codex reads the second."""
@@ -150,7 +164,7 @@ class ResponsesWriter(Writer):
         body = self.error_body(failure)
         error = {"code": failure.code or "server_error", "message": failure.message}
         self._event("error", **error, param=None, **body)
-        self._event("failed", response=self._response | {"status": "failed", "error": error})
+        self._event("failed", response=self._response_with(status="failed", error=error))
 
     def _own(self, block: Block) -> Mapping[str, Any]:
         return block.opaque.data if block.opaque and block.opaque.api == self.api else EMPTY
