@@ -12,7 +12,7 @@ from svir.core.model.rewriting import Rewriter
 from svir.core.model.stored import encode
 from svir.core.model.values import Json
 from svir.core.transport.files import text_of, with_attachments_loaded
-from svir.core.wire.apis.registry import served_api
+from svir.core.wire.apis.registry import called_api, served_api
 from svir.core.wire.encode.api import Target
 from svir.core.wire.serve.body import decode_request, parse_body
 from svir.core.wire.serve.decoder import Screen
@@ -25,7 +25,7 @@ def from_wire(api: str, body: object) -> Request:
 
 
 def to_wire(request: Request, api: str) -> Json:
-    wire = served_api(api).api
+    wire = called_api(api)
     if request.operation != "chat":
         raise UnsupportedError("Only a chat request has a body on these APIs.", sent=False)
     loaded = with_attachments_loaded(request, Limits().attachment_bytes)
@@ -33,7 +33,8 @@ def to_wire(request: Request, api: str) -> Json:
     outgoing.note_what_was_dropped()
     body: Json = msgspec.json.decode(encode(outgoing.body))
     body.pop("stream", None)  # That is for whoever sends it to say.
-    return body
+    # Gemini has the model in its URL, and `from_wire` needs it to read the body back.
+    return {"model": request.model} | body if api == "gemini" else body
 
 
 def rewrite_text(request: Request, function: Callable[[str], str]) -> Request:

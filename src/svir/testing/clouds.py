@@ -1,14 +1,13 @@
-"""Gemini and Bedrock as the fake server speaks them. The gateway serves neither."""
+"""The clouds' replies that only the fake server writes: Converse, model lists and vectors."""
 
 import json
 from collections.abc import Sequence
 from typing import Any
 
-from svir import Completion, FinishReason, ToolCall
+from svir import Completion, ToolCall
 from svir.core.model.stored import encode
 from svir.core.model.values import Json
 from svir.core.wire.apis.converse import decode_reply as converse
-from svir.core.wire.apis.gemini import decode_reply as gemini
 from svir.core.wire.common.fields import only_set
 from svir.core.wire.encode.history import arguments_of
 from svir.core.wire.read.framing.eventstream import framed
@@ -22,70 +21,8 @@ MODELS = {
 }
 
 
-class _Scripted(Writer):
-    id_prefix = ""
-
-    def fail(self, failure: Failure) -> None:
-        self.emit(self.error_body(failure), "error")
-
-    def _own(self, block: Block, key: str) -> Any:
-        return block.opaque.data.get(key) if block.opaque and block.opaque.api == self.api else None
-
-
-class GeminiWriter(_Scripted):
-    api = "gemini"
-
-    def _begin(self) -> None:
-        self._parts: list[Any] = []
-
-    def _chunk(self, **candidate: object) -> Json:
-        return {
-            "candidates": [candidate],
-            "modelVersion": self.model,
-            "responseId": self.id or "fake",
-        }
-
-    def _add_part(self, part: object) -> None:
-        self._parts.append(part)
-        self.emit(self._chunk(content={"role": "model", "parts": [part]}))
-
-    def _open(self, block: Block) -> None:
-        if block.kind == "native":
-            self._add_part(block.data)
-
-    def _grow(self, block: Block, piece: str) -> None:
-        if block.kind != "call":
-            self._add_part(only_set(text=piece, thought=block.kind == "reasoning" or None))
-
-    def _close(self, block: Block, *, is_whole: bool) -> None:
-        signed = only_set(thoughtSignature=self._own(block, "thought_signature"))
-        if block.kind == "call" and is_whole:
-            call = only_set(id=block.call_id, name=block.name, args=_input(block))
-            self._add_part({"functionCall": call} | signed)
-        elif signed and block.of is None:
-            self._add_part(only_set(text="", thought=block.kind == "reasoning" or None) | signed)
-
-    def _progress(self, activity: str) -> None:
-        pass
-
-    def _end(self, done: Completion) -> None:
-        self.emit(self._last_chunk(done, []))
-
-    def _body(self, done: Completion) -> Json:
-        return self._last_chunk(done, self._parts)
-
-    def _last_chunk(self, done: Completion, parts: list[Any]) -> Json:
-        finish = FinishReason.STOP if done.finish is FinishReason.TOOL_CALLS else done.finish
-        reason = next((raw for raw, each in gemini.FINISHES.items() if each is finish), "OTHER")
-        chunk = self._chunk(content={"role": "model", "parts": parts}, finishReason=reason)
-        if usage := done.usage:
-            shown = usage.output - (usage.reasoning or 0)
-            chunk["usageMetadata"] = self.report(usage, gemini.USAGE, (), output=shown)
-        return chunk
-
-
-class ConverseWriter(_Scripted):
-    api = "converse"
+class ConverseWriter(Writer):
+    api, id_prefix = "converse", ""
     keep_alive = b""
     content_type = "application/vnd.amazon.eventstream"
 
@@ -95,6 +32,12 @@ class ConverseWriter(_Scripted):
             headers = {":message-type": "exception", ":exception-type": "modelStreamErrorException"}
         if self.streaming:
             self._out.append(framed(headers | {":content-type": "application/json"}, encode(event)))
+
+    def fail(self, failure: Failure) -> None:
+        self.emit(self.error_body(failure), "error")
+
+    def _own(self, block: Block, key: str) -> Any:
+        return block.opaque.data.get(key) if block.opaque and block.opaque.api == self.api else None
 
     def _begin(self) -> None:
         self.emit({"role": "assistant"}, "messageStart")
@@ -158,7 +101,7 @@ def _input(call: Block) -> object:
 
 
 def texts_in(body: Json) -> tuple[list[str], int | None]:
-    """Those of a request for vectors in any of Google's or Bedrock's forms, and their length."""
+    """Return the texts and dimensions of an embeddings request, in Google's or Bedrock's forms."""
     each = (
         body.get("requests") or body.get("instances") or [body.get("singleEmbeddingParams", body)]
     )

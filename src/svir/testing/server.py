@@ -13,11 +13,12 @@ from urllib.parse import unquote
 from svir import Completed, Completion, ConfigError, Error, ErrorKind, Model, Request
 from svir.core.model.stored import encode
 from svir.core.wire.apis.chat.encode_reply import ChatWriter
+from svir.core.wire.apis.gemini.encode_reply import GeminiWriter
 from svir.core.wire.apis.messages.encode_reply import MessagesWriter
 from svir.core.wire.apis.responses.encode_reply import ResponsesWriter
 from svir.core.wire.serve.lists import list_of_models, list_of_vectors
-from svir.core.wire.serve.writer import Writer
-from svir.testing.clouds import MODELS, ConverseWriter, GeminiWriter, reply_with, texts_in
+from svir.core.wire.serve.writer import Failure, Writer
+from svir.testing.clouds import MODELS, ConverseWriter, reply_with, texts_in
 from svir.testing.connection import ServerConnection
 from svir.testing.script import Script, Step, steps_of
 from svir.testing.vectors import with_vectors
@@ -79,7 +80,7 @@ class FakeServer:
     raises anything that a reply function raised.
 
     Args:
-        keep_alive: During a pause, send a keep-alive comment every so many seconds.
+        keep_alive: During a pause, send a keep-alive every so many seconds.
 
     Attributes:
         requests: A `ReceivedRequest` for every call so far, in order.
@@ -193,12 +194,12 @@ class FakeServer:
             if isinstance(step, bytes | str):
                 await connection.send(step.encode() if isinstance(step, str) else step)
             elif isinstance(step, int | float):
-                await self._pause(connection, step, writer.keep_alive)
+                await self._pause(connection, step, _keep_alive_for(writer))
             elif isinstance(step, Completed):
                 writer.end(step.completion)
                 break
             elif isinstance(step, Error) and step.kind not in _CUTS:
-                writer.emit(_status_and_body(step)[1], "error")
+                _write_error(writer, step)
                 break
             elif isinstance(step, Exception):
                 return connection.transport.close()
@@ -210,7 +211,7 @@ class FakeServer:
     async def _pause(self, connection: ServerConnection, seconds: float, ping: bytes) -> None:
         while self._keep_alive and seconds > self._keep_alive:
             await asyncio.sleep(self._keep_alive)
-            await connection.send(b": keep-alive\n\n" if ping else b"")
+            await connection.send(ping)
             seconds -= self._keep_alive
         await asyncio.sleep(seconds)
 
@@ -246,6 +247,20 @@ def _writer_for(request: ReceivedRequest) -> Writer:
     in_the_path = re.search("/models?/([^/:]+)", request.path)
     model = request.body.get("model") or (unquote(in_the_path[1]) if in_the_path else "fake")
     return _WRITERS.get(_route(request), ChatWriter)(Request(str(model)), verbatim=True)
+
+
+def _keep_alive_for(writer: Writer) -> bytes:
+    """A comment wherever the API allows one, so that a script has no event that it did not list."""
+    return Writer.keep_alive if isinstance(writer, MessagesWriter) else writer.keep_alive
+
+
+def _write_error(writer: Writer, error: Error) -> None:
+    status, body = _status_and_body(error)
+    if isinstance(writer, GeminiWriter):
+        said = body["error"]
+        writer.fail(Failure(status=status, message=said["message"], code=said["code"]))
+    else:
+        writer.emit(body, "error")
 
 
 async def _play_whole(
