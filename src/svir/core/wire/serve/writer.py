@@ -10,6 +10,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, ClassVar, Literal
 
 import msgspec
@@ -25,6 +26,8 @@ from svir.core.model.parts import (
     ReasoningSource,
     Text,
     ToolCall,
+    ToolResult,
+    data_of,
     is_signed,
 )
 from svir.core.model.request import Request
@@ -39,6 +42,8 @@ _OF_REASONING = ("signature", "redacted", "item", "reasoning_details")
 
 @dataclass(eq=False, slots=True)
 class Block:
+    """One part of a reply while it is being written."""
+
     kind: Literal["text", "refusal", "reasoning", "call", "native"]
     item_id: str = ""  # The upstream's own, if it has such ids.
     index: int = -1  # Its place in the reply, once it has opened.
@@ -46,11 +51,12 @@ class Block:
     citations: list[Citation] = field(default_factory=list)
     opaque: Opaque | None = None
     source: ReasoningSource = ReasoningSource.REASONING
-    of: str | None = None  # The part whose signature this block only carries.
+    of: str | None = None  # If it only carries another part's signature: a call's id, or `TEXT`.
     data: Mapping[str, Any] = EMPTY
     call_id: str = ""
     name: str = ""
-    held: str = ""  # Arguments that have not been written yet.
+    held: list[str] = field(default_factory=list)  # Arguments that have not been written yet.
+    opening: str = ""  # The first character of its arguments that is not white space.
     is_closed: bool = False
 
     @property
@@ -59,7 +65,10 @@ class Block:
 
     @property
     def envelope(self) -> str | None:
-        """DeepSeek wants its unsigned reasoning back too, under the field that it came in."""
+        """Its signed data, sealed for a caller of another API to send back.
+
+        DeepSeek wants its unsigned reasoning back too, under the field that it came in.
+        """
         wanted = is_signed(self.opaque) or self.source is ReasoningSource.REASONING_CONTENT
         return seal(self.opaque, self.source, self.of) if wanted else None
 
@@ -74,12 +83,17 @@ class Failure:
 
 
 class Writer(ABC):
-    """Call `write` for each event and then `end` or `fail`, and `take` the bytes. Or call `whole`.
+    """Writes one reply in a caller's API.
+
+    For a stream, call `write` for each event and then `end` or `fail`, and `take` the bytes as they
+    are made. For a whole answer, call only `whole`.
 
     Args:
+        usage: Whether a Chat Completions stream ends with its usage.
         verbatim: For a scripted server: write just what was scripted, even if it is wrong.
 
     Attributes:
+        id: The reply's id, if it is set before the first event.
         first_usage: The usage that the upstream had reported by its first event, if any.
         dropped: The types of the native parts that this API has no place for.
     """
@@ -118,7 +132,7 @@ class Writer(ABC):
     def _body(self, done: Completion) -> Json: ...
     @abstractmethod
     def _progress(self, activity: str) -> None:
-        """Only a scripted server writes this."""
+        """Write the start of a server's own tool. Only a scripted server calls this."""
 
     @abstractmethod
     def fail(self, failure: Failure) -> None: ...
@@ -158,7 +172,7 @@ class Writer(ABC):
             self._write(event, last)
 
     def end(self, done: Completion) -> None:
-        """Raises `ProtocolError` if a call that has been written is not the completion's."""
+        """End the stream. Raises `ProtocolError` if a call that went out has since been changed."""
         self._finish(done)
         self._end(done)
 
@@ -211,8 +225,29 @@ class Writer(ABC):
             block.index = len(self.blocks)
             self.blocks.append(block)
             if block.kind == "call":
-                block.call_id = block.call_id or new_id("call_")
+                block.call_id = self._unused_id(block.call_id)
             self._open(block)
+
+    def _unused_id(self, id: str) -> str:
+        """Some models number their calls afresh in each turn, and agents look calls up by id."""
+        if not id or (not self.verbatim and id in self._used_ids):
+            id = new_id("call_")
+        self._used_ids.add(id)
+        return id
+
+    @cached_property
+    def _used_ids(self) -> set[str]:
+        parts = (part for message in self.request.messages for part in message.parts)
+        return {
+            part.id if isinstance(part, ToolCall) else part.call_id
+            for part in parts
+            if isinstance(part, ToolCall | ToolResult)
+        }
+
+    @cached_property
+    def _tool_data(self) -> dict[str, Mapping[str, Any]]:
+        """The opaque data of each of the request's tools, by the tool's name."""
+        return {tool.name: data_of(tool) for tool in reversed(self.request.tools)}
 
     def _close_finished(self) -> None:
         last, self._last = self._last, None
@@ -237,11 +272,12 @@ class Writer(ABC):
         if call.index < 0:
             call.call_id = call.call_id or piece.id or ""
             call.name += piece.name if piece.name and piece.name != call.name else ""
-        call.held += piece.arguments
+        call.held.append(piece.arguments)
+        call.opening = call.opening or piece.arguments.lstrip()[:1]
         # Arguments that do not begin like an object wait, since an API may have to repair them.
-        if call.name and (self.verbatim or call.pieces or call.held.lstrip().startswith("{")):
+        if call.name and (self.verbatim or call.opening == "{"):
             self._place(call)
-            held, call.held = call.held, ""
+            held, call.held = "".join(call.held), []
             if not call.is_closed:
                 self._piece(call, held)
 
@@ -288,7 +324,7 @@ class Writer(ABC):
         return call.arguments if call.arguments.strip() else "{}"
 
     def _correct(self, block: Block, call: ToolCall | None) -> None:
-        """The completion differs from the pieces, as when a layer has rewritten a call."""
+        """Send the rest of a call that differs from its pieces, as after a layer, or else raise."""
         if (
             call
             and call.name == block.name
@@ -305,7 +341,11 @@ class Writer(ABC):
             self._out += (head, encode(event), b"\n\n")
 
     def report(self, usage: Usage, paths: Paths, extras: tuple[str, ...], **counts: Any) -> Json:
-        """The usage in this API's words, with those of its `extras` that the API has too."""
+        """Return the usage as this API reports it.
+
+        `paths` says where each count goes, `extras` names what may be copied from `usage.extra`,
+        and `counts` replaces those that this API defines in another way.
+        """
         report: Json = {
             name: dict(value) if isinstance(value, dict) else value
             for name in extras

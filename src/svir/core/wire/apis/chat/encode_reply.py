@@ -1,5 +1,6 @@
 """A reply as Chat Completions writes it."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -93,9 +94,11 @@ class ChatWriter(Writer):
 
     def _body(self, done: Completion) -> Json:
         message: Json = {"role": "assistant", "content": None, "refusal": None, "annotations": []}
+        pieces = defaultdict[str, list[str]](list)
         for block in self.blocks:
             if block.kind not in ("call", "native") and block.pieces:
-                message[_field_of(block)] = (message.get(_field_of(block)) or "") + block.text
+                pieces[_field_of(block)] += block.pieces
+        message |= {name: "".join(each) for name, each in pieces.items()}
         if calls := list(zip(self._call_indexes, done.calls, strict=False)):
             message["tool_calls"] = [self._written(b) | _extra_content(call) for b, call in calls]
         elif message["refusal"] is None:
@@ -108,7 +111,7 @@ class ChatWriter(Writer):
         self.emit(self.error_body(failure))
 
     def _is_custom(self, call: Block) -> bool:
-        return any(t.name == call.name and "custom" in data_of(t) for t in self.request.tools)
+        return "custom" in self._tool_data.get(call.name, ())
 
     def _written(self, call: Block) -> Json:
         if self._is_custom(call):
@@ -118,11 +121,14 @@ class ChatWriter(Writer):
         return {"id": call.call_id, "type": "function", "function": function}
 
     def _choice(self, done: Completion) -> Json:
-        reason, raw = done.finish.value, done.raw_finish
+        reason, raw, native = done.finish.value, done.raw_finish, None
         if done.finish is FinishReason.REFUSAL and any(b.kind == "refusal" for b in self.blocks):
             reason = "stop"
         elif done.finish is FinishReason.REFUSAL and not self.verbatim:
             reason = "content_filter"  # Its text has gone out as content, so only this can mark it.
+        elif done.finish is FinishReason.OTHER and not self.verbatim:
+            # Of the reasons that the SDK knows, only this says no more than "it is incomplete".
+            reason, native = "length", raw or reason
         elif done.finish is FinishReason.OTHER and raw and raw.lower() not in FINISHES:
             reason = raw
         logprobs = done.extra.get("logprobs")
@@ -130,7 +136,8 @@ class ChatWriter(Writer):
         logprobs = (
             {"content": None, "refusal": None, **logprobs} if isinstance(logprobs, dict) else None
         )
-        return {"index": 0, "logprobs": logprobs, "finish_reason": reason}
+        choice = {"index": 0, "logprobs": logprobs, "finish_reason": reason}
+        return choice | only_set(native_finish_reason=native)
 
     def _rest(self, done: Completion) -> Json:
         details = [{"index": index} | each for index, each in enumerate(self._details(done))]

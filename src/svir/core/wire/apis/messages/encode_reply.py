@@ -19,16 +19,19 @@ _STOP_REASONS = {
     FinishReason.LENGTH: "max_tokens",
     FinishReason.CONTENT_FILTER: "refusal",
     FinishReason.REFUSAL: "refusal",
-    FinishReason.OTHER: "other",
+    FinishReason.OTHER: "max_tokens",  # The SDK's nearest word for an answer that is incomplete.
 }
+_OTHER_STOP_REASONS = ("pause_turn", "schema_enforcement_failed", "compaction", "server_timeout")
+_OWN_STOP_REASONS = FINISHES | dict.fromkeys(_OTHER_STOP_REASONS, FinishReason.OTHER)
 _ERRORS = {
     401: "authentication_error",
     403: "permission_error",
     404: "not_found_error",
-    413: "request_too_large",
+    408: "timeout_error",
     429: "rate_limit_error",
     503: "overloaded_error",
     504: "timeout_error",
+    529: "overloaded_error",
 }
 _USAGE_EXTRAS = ("cache_creation", "server_tool_use", "iterations")
 _TEXT_DELTA = (
@@ -66,7 +69,8 @@ class MessagesWriter(Writer):
             "stop_details": None,
         }
         if self.streaming:
-            self._event("message_start", message=self._message | {"usage": self._usage(None)})
+            usage = self._usage(self.first_usage)
+            self._event("message_start", message=self._message | {"usage": usage})
 
     def _open(self, block: Block) -> None:
         if self.streaming:
@@ -106,9 +110,8 @@ class MessagesWriter(Writer):
         self._shut(block, is_whole=False)
 
     def _end(self, done: Completion) -> None:
-        self._event(
-            "message_delta", delta=self._stop(done), usage=self._usage(done.usage), **_context(done)
-        )
+        usage = self._usage(done.usage or self.first_usage)
+        self._event("message_delta", delta=self._stop(done), usage=usage, **_context(done))
         self._event("message_stop")
 
     def _body(self, done: Completion) -> Json:
@@ -156,11 +159,16 @@ class MessagesWriter(Writer):
 
     def _stop(self, done: Completion) -> Json:
         raw = "pause_turn" if done.paused else done.raw_finish
-        is_ours = raw and FINISHES.get(raw, FinishReason.OTHER) is done.finish
+        if self.verbatim and done.finish is FinishReason.OTHER:
+            reason = raw if raw and raw not in FINISHES else "other"
+        elif raw and _OWN_STOP_REASONS.get(raw) is done.finish:
+            reason = raw
+        else:
+            reason = _STOP_REASONS[done.finish]
         fields = {
             name: done.extra.get(name) for name in ("stop_sequence", "stop_details", "container")
         }
-        return {"stop_reason": raw if is_ours else _STOP_REASONS[done.finish], **fields}
+        return {"stop_reason": reason, **fields}
 
     def _usage(self, usage: Usage | None) -> Json:
         if usage is None and self.verbatim:

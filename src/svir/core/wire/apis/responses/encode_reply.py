@@ -18,8 +18,11 @@ _INCOMPLETE = {
     FinishReason.LENGTH: "max_output_tokens",
     FinishReason.CONTENT_FILTER: "content_filter",
     FinishReason.REFUSAL: "content_filter",  # Its text has gone out unmarked, so only this is left.
-    FinishReason.OTHER: "other",
+    FinishReason.OTHER: None,
 }
+_OTHER_REASONS = ("max_messages", "steered", "reasoning_deadline_exceeded")
+# The SDK's types lack the first, but OpenAI sends it, and Codex compacts when it sees it.
+_ERROR_CODES = ("context_length_exceeded", "rate_limit_exceeded")
 _PREFIXES = {"text": "msg", "refusal": "msg", "reasoning": "rs", "call": "fc", "native": "item"}
 # By the type of a part: the stem of its events, the field with its text, and its own list.
 _PARTS = {
@@ -137,9 +140,7 @@ class ResponsesWriter(Writer):
         self._event(body["status"], response=body)
 
     def _body(self, done: Completion) -> Json:
-        reason = _INCOMPLETE.get(done.finish)
-        if done.finish is FinishReason.REFUSAL and any(b.kind == "refusal" for b in self.blocks):
-            reason = None
+        incomplete = self._incomplete_details(done)
         calls_are_void = done.finish is not FinishReason.TOOL_CALLS
         output = [
             self._items[block.index]
@@ -151,26 +152,36 @@ class ResponsesWriter(Writer):
         if logprobs and (texts := [b for b in self.blocks if b.kind == "text"]):
             self._items[texts[0].index]["content"][0]["logprobs"] = logprobs
         return self._response_with(
-            status="incomplete" if reason else "completed",
-            completed_at=None if reason else self.created,
-            incomplete_details=reason and {"reason": reason},
+            status="incomplete" if incomplete else "completed",
+            completed_at=None if incomplete else self.created,
+            incomplete_details=incomplete,
             output=output,
             usage=done.usage and self.report(done.usage, USAGE, ()),
         )
 
+    def _incomplete_details(self, done: Completion) -> Json | None:
+        if done.finish is FinishReason.REFUSAL and any(b.kind == "refusal" for b in self.blocks):
+            return None
+        if done.finish is FinishReason.OTHER and done.raw_finish in _OTHER_REASONS:
+            return {"reason": done.raw_finish}
+        if done.finish is FinishReason.OTHER and self.verbatim:
+            return {"reason": "other"}
+        return {"reason": _INCOMPLETE[done.finish]} if done.finish in _INCOMPLETE else None
+
     def fail(self, failure: Failure) -> None:
-        """The openai SDK raises on the first event, and Codex reads the second."""
+        """Write two events: the openai SDK raises on the first, and Codex reads the second."""
         self.begin()
         body = self.error_body(failure)
         error = {"code": failure.code or "server_error", "message": failure.message}
         self._event("error", **error, param=None, **body)
+        error["code"] = _error_code(failure)
         self._event("failed", response=self._response_with(status="failed", error=error))
 
     def _own(self, block: Block) -> Mapping[str, Any]:
         return block.opaque.data if block.opaque and block.opaque.api == self.api else EMPTY
 
     def _tool(self, call: Block) -> Mapping[str, Any]:
-        return next((data_of(t) for t in self.request.tools if t.name == call.name), EMPTY)
+        return self._tool_data.get(call.name, EMPTY)
 
     def _is_custom(self, call: Block) -> bool:
         tool = self._tool(call)
@@ -229,14 +240,24 @@ class ResponsesWriter(Writer):
         return {"item_id": block.item_id, "output_index": block.index, index: 0}
 
     def _annotations(self, block: Block) -> Iterator[Mapping[str, Any]]:
+        length = sum(map(len, block.pieces))
         for each in block.citations:
             if each.opaque and each.opaque.api == self.api:
                 yield each.opaque.data
             elif each.url:
-                span = {"start_index": 0, "end_index": len(block.text)}
+                span = {"start_index": 0, "end_index": length}
                 own = mapping(data_of(each).get("url_citation"))
                 span |= {name: own[name] for name in span if type(own.get(name)) is int}
                 yield {"type": "url_citation", "url": each.url, "title": each.title or "", **span}
+
+
+def _error_code(failure: Failure) -> str:
+    """The nearest of the few codes that a failed response may have."""
+    if failure.code in _ERROR_CODES:
+        return failure.code
+    if failure.status == 429:
+        return "rate_limit_exceeded"
+    return "server_error" if failure.status >= 500 else "invalid_prompt"
 
 
 def _type_of(block: Block) -> str:
