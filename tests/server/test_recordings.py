@@ -4,14 +4,18 @@ import json
 
 import httpx
 import pytest
+from google.genai.types import GenerateContentResponse
 
 from svir.server import http_client
-from tests.support import ALL_CLIENTS, Pieces, body_of, mock_http, recorded
+from tests.support import ALL_CLIENTS, Pieces, body_of, gemini_sdk, mock_http, recorded
 from tests.support.gateway import READERS, SDK_ERRORS, ask, sdk_for
 
 CASES = recorded("replies") + [case for case in recorded("clouds") if "whole" not in case["expect"]]
 # The SDK warns of a server tool's block that its types do not know.
 pytestmark = pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")
+SHOWING_THOUGHTS = gemini_sdk.HELLO | {
+    "generationConfig": {"thinkingConfig": {"includeThoughts": True}}
+}
 FINISHES = {
     "end_turn": "stop",
     "stop_sequence": "stop",
@@ -19,7 +23,9 @@ FINISHES = {
     "max_tokens": "length",
     "max_output_tokens": "length",
     "model_context_window_exceeded": "length",
-    **dict.fromkeys(("refusal", "content_filter"), "refused or filtered"),
+    "STOP": "stop",
+    "MAX_TOKENS": "length",
+    **dict.fromkeys(("refusal", "content_filter", "SAFETY", "RECITATION", "PROHIBITED_CONTENT"), "refused or filtered"),
     **{same: same for same in ("stop", "tool_calls", "length")},
 }
 
@@ -43,11 +49,36 @@ async def test_a_recorded_reply_reads_as_stated_in_every_sdk(case):
                         await call
                 else:
                     compare(reader(await call), case["expect"], api, stream)
+        for stream in (True, False):
+            reply = await gemini_sdk.post(into_the_stack, stream, SHOWING_THOUGHTS)
+            if "error" in case["expect"]:
+                assert "error" in json.loads(reply.text.splitlines()[-1])
+            else:
+                compare(from_gemini(reply), case["expect"], "gemini", stream)
+
+
+def from_gemini(reply):
+    chunks = [GenerateContentResponse(**each) for each in gemini_sdk.events_in(reply)]
+    parts, usage = [part for each in chunks for part in each.parts], chunks[-1].usage_metadata
+    calls = [part.function_call for part in parts if part.function_call]
+    return {
+        "finish": "tool_calls" if calls else chunks[-1].candidates[0].finish_reason.value,
+        "text": "".join(part.text or "" for part in parts if not part.thought),
+        "reasoning": "".join(part.text for part in parts if part.thought),
+        "calls": [(each.id, each.name, json.dumps(each.args)) for each in calls],
+        "usage": usage
+        and {
+            "input": usage.prompt_token_count,
+            "output": usage.candidates_token_count + usage.thoughts_token_count,
+        },
+    }
 
 
 def compare(reading, expected, api, stream):
     expected = {"calls": []} | expected | {"finish": FINISHES.get(expected["finish"], "other")}
     reading["finish"] = FINISHES.get(reading["finish"], "other")
+    if expected["finish"] == "other" and reading["finish"] == "length" and api in ("chat", "messages"):
+        expected["finish"] = "length"  # These SDKs have no other word for an incomplete answer.
     if (
         stream and reading["finish"] != "tool_calls"
     ):  # As from any server, a cut call's start shows.
@@ -58,7 +89,7 @@ def compare(reading, expected, api, stream):
     ]
     for wanted, call in zip(expected["calls"], reading["calls"], strict=False):
         assert "id" in wanted or call.pop("id")
-    if api == "messages":  # There a call's input must be an object.
+    if api in ("messages", "gemini"):  # There a call's input must be an object.
         expected["calls"] = [c | {"arguments": c["arguments"] or {}} for c in expected["calls"]]
     if api == "messages" and expected.get("usage", True) is None:  # Its schema demands numbers.
         expected["usage"] = {"input": 0, "output": 0}

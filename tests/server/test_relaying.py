@@ -18,10 +18,7 @@ from tests.support import chat, delta, served, sse
 from tests.support.gateway import HI, PATHS, SDK_ERRORS, ask, body, sdk_for
 from tests.support.replies import (
     CALLED,
-    CLOUD_TOOL_TURNS,
-    CONVERSE_BLOCKS,
     FOUND,
-    GEMINI_PARTS,
     PAGE,
     SAID,
     SEARCHES,
@@ -31,6 +28,7 @@ from tests.support.replies import (
     candidate,
     message,
 )
+from tests.support.tool_loop import next_turns
 
 SCHEMAS = {
     "chat": (TypeAdapter(ChatCompletion), TypeAdapter(ChatCompletionChunk)),
@@ -48,42 +46,6 @@ async def relay(api, source, *replies):
         yield upstream, sdk_for(api, http_client=http)
 
 
-def next_turns(api, reply):
-    """What an application sends after it has run the reply's call."""
-    if api == "chat":
-        said = reply["choices"][0]["message"]
-        return [
-            *HI,
-            said,
-            {"role": "tool", "tool_call_id": said["tool_calls"][0]["id"], "content": "Noon."},
-        ]
-    if api == "messages":
-        use = next(each for each in reply["content"] if each["type"] == "tool_use")
-        result = {"type": "tool_result", "tool_use_id": use["id"], "content": "Noon."}
-        return [
-            *HI,
-            {"role": "assistant", "content": reply["content"]},
-            {"role": "user", "content": [result]},
-        ]
-    call = next(each for each in reply["output"] if each["type"] == "function_call")
-    return [
-        *HI,
-        *reply["output"],
-        {"type": "function_call_output", "call_id": call["call_id"], "output": "Noon."},
-    ]
-
-
-@each_way
-async def test_any_sdk_runs_a_signed_tool_loop_on_each_cloud(cloud, api, stream):
-    async with relay(api, cloud, CLOUD_TOOL_TURNS[cloud], "ok") as (upstream, sdk):
-        await ask(sdk, api, stream, next_turns(api, await ask(sdk, api, stream)))
-    sent = upstream.requests[1].body
-    if cloud == "gemini":
-        assert sent["contents"][1]["parts"][-3:] == GEMINI_PARTS  # After any unsigned thought.
-    else:
-        assert sent["messages"][1]["content"] == CONVERSE_BLOCKS
-
-
 @each_way
 async def test_geminis_own_ids_and_every_signature_of_a_text_come_back(api, stream):
     texts = [{"text": each, "thoughtSignature": each * 4} for each in "AB"]
@@ -98,28 +60,12 @@ async def test_geminis_own_ids_and_every_signature_of_a_text_come_back(api, stre
 
 
 @each_way
-@each_upstream
-async def test_signed_data_comes_back_to_the_upstream_as_it_left(source, api, stream):
-    async with relay(api, source, TOOL_TURNS[source], "ok") as (upstream, sdk):
+async def test_a_responses_caller_sends_back_the_upstreams_own_item_ids(stream):
+    api = "responses"
+    async with relay(api, api, TOOL_TURNS[api], "ok") as (upstream, sdk):
         await ask(sdk, api, stream, next_turns(api, await ask(sdk, api, stream)))
-    sent = upstream.requests[1].body
-    if source == "chat":
-        turn = sent["messages"][1]
-        assert [
-            (d.get("text"), d.get("signature") or d["data"]) for d in turn["reasoning_details"]
-        ] == [
-            ("hm", "SIGNED-chat"),
-            (None, "SIGNED-chat-2"),
-        ]
-        assert "SIGNED-chat-3" in json.dumps(turn["tool_calls"])
-    elif source == "messages":
-        assert sent["messages"][1]["content"][:2] == [
-            {"type": "thinking", "thinking": "hm", "signature": "SIGNED-messages"},
-            {"type": "redacted_thinking", "data": "SIGNED-messages-2"},
-        ]
-    else:
-        assert sent["input"][1] == THOUGHT
-        assert api != source or (sent["input"][2]["id"], sent["input"][3]) == (SAID["id"], CALLED)
+    _, thought, said, called, _ = upstream.requests[1].body["input"]
+    assert (thought, said["id"], called) == (THOUGHT, SAID["id"], CALLED)
 
 
 async def test_a_turn_goes_on_when_a_chat_caller_drops_the_signed_data():

@@ -23,6 +23,7 @@ from svir.testing import FakeServer, FakeService, Reply
 from tests.support import CLIENTS, eventually, read
 from tests.support.careless import HABITS, Careless, rejects_after_a_look
 from tests.support.gateway import PATHS, body, gateway
+from tests.support.gemini_sdk import path_of
 from tests.support.stack import full_stack
 from tests.support.telemetry import Telemetry
 
@@ -99,11 +100,14 @@ class Chaos:
 
     async def read_through_the_gateway(self, name, manner):
         """On a bare socket, which can stall in mid-request and vanish without a word."""
-        api, streams = self.random.choice(list(PATHS)), self.random.random() < 0.7
-        sent = json.dumps(body(api, [{"role": "system", "content": name}], stream=streams))
-        head = (
-            f"POST {PATHS[api]} HTTP/1.0\r\nx-api-key: key\r\ncontent-length: {len(sent)}\r\n\r\n"
-        )
+        api, streams = self.random.choice([*PATHS, "gemini"]), self.random.random() < 0.7
+        if api == "gemini":
+            path, key = path_of(streams), "x-goog-api-key"
+            sent = json.dumps({"systemInstruction": {"parts": [{"text": name}]}, "contents": []})
+        else:
+            path, key = PATHS[api], "x-api-key"
+            sent = json.dumps(body(api, [{"role": "system", "content": name}], stream=streams))
+        head = f"POST {path} HTTP/1.0\r\n{key}: key\r\ncontent-length: {len(sent)}\r\n\r\n"
         reader, writer = await asyncio.open_connection(*self.door)
         try:
             writer.write((head + sent).encode()[: -9 if manner == "close" else None])
