@@ -1,4 +1,4 @@
-"""What keeps a value immutable and sensible from the moment that it is made."""
+"""Immutable JSON values, and the checks that constructors make on their arguments."""
 
 import math
 import sys
@@ -15,7 +15,6 @@ Json = dict[str, Any]
 Duration = float | timedelta
 
 _MAX_DEPTH = 128
-_SCALARS = (str, int, type(None))
 
 
 def _refuse(*_: object, **__: object) -> NoReturn:
@@ -24,17 +23,24 @@ def _refuse(*_: object, **__: object) -> NoReturn:
 
 # These subclass dict and list so that they compare with, and encode as, plain JSON.
 class FrozenDict(dict[str, Any]):
+    __slots__ = ("_hash",)
+    _hash: int
+
     __setitem__ = __delitem__ = __ior__ = _refuse
     clear = pop = popitem = setdefault = update = _refuse
 
     def __hash__(self) -> int:  # type: ignore[override]
-        return hash(frozenset(self.items()))
+        if not hasattr(self, "_hash"):  # Many tools may share one, so it is hashed only once.
+            self._hash = hash(frozenset(self.items()))
+        return self._hash
 
     def __reduce__(self) -> tuple[Any, ...]:
         return FrozenDict, (dict(self),)
 
 
 class FrozenList(list[Any]):
+    __slots__ = ()
+
     __setitem__ = __delitem__ = __iadd__ = __imul__ = _refuse
     append = clear = extend = insert = pop = remove = reverse = sort = _refuse
 
@@ -47,9 +53,11 @@ class FrozenList(list[Any]):
 
 EMPTY = FrozenDict()
 
+_IMMUTABLE = (str, int, type(None), FrozenDict, FrozenList)
+
 
 def frozen_object(value: object, name: str) -> FrozenDict:
-    """An immutable copy of a JSON object, in its own key order."""
+    """Return an immutable copy of a JSON object. What is frozen already is shared, not copied."""
     if isinstance(value, FrozenDict):
         return value
     if not isinstance(value, Mapping):
@@ -59,7 +67,7 @@ def frozen_object(value: object, name: str) -> FrozenDict:
 
 
 def _freeze(value: object, name: str, depth: int) -> Any:
-    if isinstance(value, _SCALARS):
+    if isinstance(value, _IMMUTABLE):
         return value
     if isinstance(value, float) and math.isfinite(value):
         return value
@@ -71,7 +79,7 @@ def _freeze(value: object, name: str, depth: int) -> Any:
             {str(k): v if type(v) is str else _freeze(v, name, depth - 1) for k, v in items}
         )
     if isinstance(value, list | tuple):
-        return FrozenList(_freeze(item, name, depth - 1) for item in value)
+        return FrozenList([_freeze(item, name, depth - 1) for item in value])
     found = value if isinstance(value, float) else f"a {type(value).__name__}"
     raise ConfigError(f"{name} holds {found}, which JSON does not support.")
 
