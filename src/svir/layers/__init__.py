@@ -17,9 +17,11 @@ from svir.layers.hedge import Hedge
 from svir.layers.kit import Attempt, call_with_end, note, on_note, server_failed
 from svir.layers.rate_limit.layer import RateLimit
 from svir.layers.rate_store import RateStore, Reservation
-from svir.layers.redis.store import RedisStore
 from svir.layers.retry_budget import RetryBudget
 from svir.layers.router import Router
+from svir.layers.stores.key_value import KeyValueStore
+from svir.layers.stores.memory import MemoryStore
+from svir.layers.stores.redis.store import RedisStore
 from svir.layers.timeout import Timeout
 
 # These stand on modules that take as long to import as all of svir, so each loads at first use.
@@ -27,7 +29,7 @@ _LAZY = {
     "Price": "spending.price",
     "Prices": "spending.prices",
     "SpendLimit": "spending.limit",
-    "SqliteStore": "spending.sqlite_store",
+    "SqliteStore": "stores.sqlite.store",
     "Logging": "telemetry.logging",
     "Retry": "retry",
     "Tracing": "telemetry.tracing",
@@ -39,8 +41,8 @@ if TYPE_CHECKING:
     from svir.layers.spending.limit import SpendLimit
     from svir.layers.spending.price import Price
     from svir.layers.spending.prices import Prices
-    from svir.layers.spending.sqlite_store import SqliteStore
     from svir.layers.standard_stack import standard
+    from svir.layers.stores.sqlite.store import SqliteStore
     from svir.layers.telemetry.logging import Logging
     from svir.layers.telemetry.tracing import Tracing
 else:
@@ -63,7 +65,9 @@ __all__ = [
     "ConcurrencyLimit",
     "Fallback",
     "Hedge",
+    "KeyValueStore",
     "Logging",
+    "MemoryStore",
     "Price",
     "Prices",
     "RateLimit",

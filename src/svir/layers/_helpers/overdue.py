@@ -4,6 +4,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 
+from svir import RejectedError
 from svir.layers._helpers import PerProcess, Threads, clock
 
 REST_SECONDS = 0.5
@@ -19,6 +20,13 @@ class Unavailable(Exception):
     def __init__(self, cause: str, *, may_have_run: bool) -> None:
         super().__init__(cause)
         self.may_have_run = may_have_run
+
+    def as_rejection(self, store: str, advice: str = "Restore it.") -> RejectedError:
+        return RejectedError(
+            f"{store} is unavailable ({self}). {advice}",
+            reason="store_unavailable",
+            retry_after=REST_SECONDS,
+        )
 
 
 class Overdue:

@@ -31,7 +31,7 @@ from svir.layers._helpers.turnstile import Turnstile
 from svir.layers.kit import call_with_end
 from svir.layers.rate_limit.memory_store import MemoryStore
 from svir.layers.rate_store import RateStore, Reservation
-from svir.layers.redis.store import RedisStore
+from svir.layers.stores.redis.store import RedisStore
 
 Limit = int | Callable[[Request], int | None] | None
 

@@ -31,8 +31,8 @@ from svir.layers.spending.money import Dollars, as_dollars, as_units, dollars
 from svir.layers.spending.prices import Prices, checked_prices, total
 
 if TYPE_CHECKING:
-    from svir.layers.redis.store import RedisStore
-    from svir.layers.spending.sqlite_store import SqliteStore
+    from svir.layers.stores.redis.store import RedisStore
+    from svir.layers.stores.sqlite.store import SqliteStore
 
 _DEFAULT_MAX_TOKENS = 4096
 _RUNNING_SECONDS = 5.0  # The wait that is advised while running calls hold the money.

@@ -7,10 +7,10 @@ from urllib.parse import quote
 
 from svir.layers._helpers import Threads
 from svir.layers._helpers.overdue import Overdue, Unavailable
-from svir.layers.redis.server import RedisServer
-from svir.layers.redis.spend_script import SCRIPT
 from svir.layers.spending.accounts import SETTLES_WITHIN_SECONDS, Account, Accounts
 from svir.layers.spending.money import as_text, from_text
+from svir.layers.stores.redis.server import RedisServer
+from svir.layers.stores.redis.spend_script import SCRIPT
 
 _VERSION = 1
 

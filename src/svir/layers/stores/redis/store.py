@@ -1,4 +1,4 @@
-"""Rate limits and spending for a whole fleet, counted in Redis or Valkey."""
+"""The store that a whole fleet shares."""
 
 import asyncio
 from concurrent.futures import Future
@@ -12,9 +12,11 @@ from svir.layers._helpers.expiring import ExpiringDict
 from svir.layers._helpers.overdue import REST_SECONDS, Overdue, Unavailable
 from svir.layers.kit import note
 from svir.layers.rate_store import Reservation
-from svir.layers.redis.accounts import RedisAccounts
-from svir.layers.redis.rate_script import SCRIPT
-from svir.layers.redis.server import RedisServer
+from svir.layers.stores.key_value import checked_ttl, checked_value, encode_key
+from svir.layers.stores.redis.accounts import RedisAccounts
+from svir.layers.stores.redis.entries import RedisEntries
+from svir.layers.stores.redis.rate_script import SCRIPT
+from svir.layers.stores.redis.server import RedisServer
 
 _THREADS = 8
 _MAX_TOKENS = 2**48  # So that Lua's numbers stay exact.
@@ -24,15 +26,19 @@ _ASKS_AGAIN_SECONDS = 5.0
 class RedisStore:
     """A store for `RateLimit` and `SpendLimit` that machines share. It needs the `redis` extra.
 
-    The URL may be that of any node of a cluster. Every rate limit with the same `prefix` and `per`
-    is the same limit, so give each a prefix of its own. While the store is down,
-    calls are `rejected` within about a second, with the reason "store_unavailable";
-    `fail_open=True` lets them through uncounted instead. Close it with `aclose` or `async with`.
+    It is also a `KeyValueStore`, whose entries are under its `prefix`. The URL may be that of any
+    node of a cluster. Every rate limit with the same `prefix` and `per` is the same limit, so give
+    each a prefix of its own. Close it with `aclose` or `async with`.
+
+    While the store is down, calls are `rejected` within about a second, with the reason
+    "store_unavailable". With `fail_open=True` the limits let them through uncounted instead, but
+    `get` and `put` still raise.
     """
 
     @handles_credentials
     def __init__(self, url: str, *, prefix: str = "svir", fail_open: bool = False) -> None:
         self._server = RedisServer(url)
+        self._entries = RedisEntries(RedisServer(url), prefix)
         self._prefix = prefix
         self._fail_open = fail_open
         self._threads = PerProcess(lambda: Threads(_THREADS))
@@ -42,6 +48,14 @@ class RedisStore:
         )
         # For each reservation that is waiting: when it was first refused, and whether it may hold.
         self._refused: ExpiringDict[tuple[float, bool]] = ExpiringDict(_ASKS_AGAIN_SECONDS)
+
+    async def get(self, key: str) -> bytes | None:
+        """Return the value, or None if there is none or it has expired."""
+        return await self._entries.get(encode_key(key))
+
+    async def put(self, key: str, value: bytes, ttl: float | None) -> None:
+        """Keep the value for `ttl` seconds, or for ever if that is None. It replaces any other."""
+        await self._entries.put(encode_key(key), checked_value(value), checked_ttl(ttl))
 
     async def reserve(self, reservation: Reservation) -> float:
         with self._refused.lock.get():
@@ -83,6 +97,7 @@ class RedisStore:
         """Finish what is under way, and close the connections."""
         await Threads(1).run(self._threads.get().shutdown)
         await Threads(1).run(self._overdue.close)
+        await Threads(1).run(self._entries.close)
         self._server.close()
 
     async def _stop_waiting(self, reservation: Reservation) -> None:

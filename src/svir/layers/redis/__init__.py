@@ -1,1 +1,0 @@
-"""Limits that a fleet shares, in Redis or Valkey."""

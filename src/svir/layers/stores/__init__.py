@@ -1,0 +1,1 @@
+"""Where layers keep what must outlast a call: in memory, in a SQLite file or in Redis."""

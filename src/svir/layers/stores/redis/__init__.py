@@ -1,0 +1,1 @@
+"""Rate limits, spending and entries that a fleet shares, in Redis or Valkey."""
