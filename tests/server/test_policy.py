@@ -24,7 +24,7 @@ async def test_what_is_harmless_goes_on_unchanged(api):
     assert notes == []
 
 
-async def test_any_other_member_is_left_out_with_a_note_unless_it_is_allowed(api):
+async def test_any_other_field_is_left_out_with_a_note_unless_it_is_allowed(api):
     kind = "input_text" if api == "responses" else "text"
     turns = [
         {"role": "system", "content": [text("Be brief.", kind, risky=1)], "risky": 1},
@@ -40,8 +40,8 @@ async def test_any_other_member_is_left_out_with_a_note_unless_it_is_allowed(api
     assert (await passed_on(api, sent, allow=["service_tier"]))["service_tier"] == "priority"
 
 
-def part(**members):
-    return [{"role": "user", "content": [members]}]
+def part(**fields):
+    return [{"role": "user", "content": [fields]}]
 
 
 MCP = {"type": "mcp", "server_label": "a"}
@@ -83,11 +83,11 @@ REFUSED = [
 ]
 
 
-@pytest.mark.parametrize(("api", "name", "members"), REFUSED)
-async def test_any_other_native_tool_or_part_gets_a_400_unless_it_is_allowed(api, name, members):
-    status, said = await passed_on(api, body(api) | members)
+@pytest.mark.parametrize(("api", "name", "fields"), REFUSED)
+async def test_any_other_native_tool_or_part_gets_a_400_unless_it_is_allowed(api, name, fields):
+    status, said = await passed_on(api, body(api) | fields)
     assert status == 400 and name in said
-    assert name in json.dumps(await passed_on(api, body(api) | members, allow=[name]))
+    assert name in json.dumps(await passed_on(api, body(api) | fields, allow=[name]))
 
 
 @pytest.mark.parametrize(
@@ -97,6 +97,8 @@ async def test_any_other_native_tool_or_part_gets_a_400_unless_it_is_allowed(api
         ("file:///etc/passwd", False),
         ("gs://b/a", False),
         ("https://Generative%6Canguage.googleapis.com/v1beta/files/a", False),
+        ("https://generativelanguage.mtls.googleapis.com/v1beta/files/a", False),
+        ("https://\uff47enerative\u00adlanguage\u3002googleapis.com/v1beta/files/a", False),
     ],
 )
 @pytest.mark.parametrize(
@@ -115,14 +117,14 @@ async def test_an_attachments_url_must_be_of_the_web(api, make, url, passes):
     assert isinstance(await passed_on(api, body(api, make(url))), dict) == passes
 
 
-async def test_a_stored_files_id_cannot_ride_beside_inline_data():
+async def test_a_stored_files_id_cannot_pass_beside_inline_data():
     file = {"file_data": "data:application/pdf;base64,JVBERi0=", "file_id": "theirs"}
     assert "theirs" not in json.dumps(
         await passed_on("chat", body("chat", part(type="file", file=file)))
     )
 
 
-async def test_one_allowed_member_does_not_excuse_the_rest_of_a_part():
+async def test_one_allowed_field_does_not_excuse_the_rest_of_a_part():
     sent = body("responses", part(type="input_file", file_id="f", file_url="file:///etc/passwd"))
     assert (await passed_on("responses", sent, allow=["file_id"]))[0] == 400
 
@@ -141,3 +143,104 @@ async def test_a_long_type_or_data_url_is_dealt_with_at_once():
     assert (await passed_on("chat", unknown))[0] == 400
     image = Request("m").user(Image.from_url("data:" + "a" * 3_000_000))
     assert image.to_wire("messages")["messages"][0]["content"][0]["source"]["type"] == "url"
+
+
+STORED = "stored-by-another-team"
+INTRUDERS = [
+    {"file_id": STORED},
+    {"uuid": "1", "image_url": {"url": f"file:///{STORED}"}},
+    {"image_url": f"file:///{STORED}"},
+    {"input_audio": {"data": STORED}},
+    {"tools": [{"type": "file_search", "vector_store_ids": [STORED]}]},
+    {"new_feature": {"source": STORED}},
+]
+LINK = "https://example.com/a"
+SEARCH = {"type": "web_search", "filters": {"allowed_domains": ["example.com"]}}
+CHOICE = {"type": "allowed_tools", "mode": "auto", "tools": [{"type": "function", "name": "f"}]}
+NATIVES = [
+    ("chat", {"messages": part(type="document_url", document_url=LINK)}),
+    ("chat", {"tool_choice": {"type": "allowed_tools", "allowed_tools": {"tools": [SEARCH]}}}),
+    ("chat", {"web_search_options": {"user_location": {"approximate": {"city": "Oban"}}}}),
+    ("chat", {"messages": [{"role": "assistant", "reasoning_details": [{"data": "signed"}]}]}),
+    ("messages", {"messages": part(type="document", source={"type": "url", "url": LINK})}),
+    ("messages", {"messages": part(type="tool_addition", tool={"definition": {"name": "f"}})}),
+    ("messages", {"tools": [{"type": "bash_20250124", "name": "bash", **MARK}]}),
+    ("responses", {"tools": [SEARCH], "tool_choice": CHOICE, "text": {"verbosity": "low"}}),
+    ("responses", {"input": [{"type": "computer_call_output", "output": {"image_url": LINK}}]}),
+    ("responses", {"input": [{"type": "reasoning", "summary": [text("hm", "summary_text")]}]}),
+]
+
+
+def objects_in(value):
+    """Every object in a body, except in the caller's own data, on which no vendor acts."""
+    if isinstance(value, list):
+        for item in value:
+            yield from objects_in(item)
+    elif isinstance(value, dict):
+        yield value
+        for name, item in value.items():
+            is_arguments = name in ("input", "args", "response") and isinstance(item, dict)
+            if not (is_arguments or name in ("parameters", "input_schema")):
+                yield from objects_in(item)
+
+
+@pytest.mark.parametrize(("api", "fields"), [*BODIES.items(), *NATIVES])
+async def test_nothing_unknown_passes_at_any_depth(api, fields):
+    sent = json.loads(json.dumps(body(api) | fields))
+    assert isinstance(await passed_on(api, sent), dict)
+    answered = []
+
+    class Upstream:
+        async def call(self, request):
+            answered.append(request)
+            return await FakeService("ok").call(request)
+
+    async with http_client(Client(Upstream())) as http:
+        for target in list(objects_in(sent)):
+            original = dict(target)
+            for intruder in INTRUDERS:
+                target |= intruder
+                reply = await http.post(f"http://gateway.invalid{PATHS[api]}", json=sent)
+                assert reply.status_code in (200, 400)
+                target.clear()
+                target |= original
+    assert answered and not any(STORED in request.to_json() for request in answered)
+
+
+@pytest.mark.parametrize(("api", "fields"), NATIVES)
+async def test_known_native_tools_and_parts_lose_nothing(api, fields):
+    with dropped() as notes:
+        sent = await passed_on(api, body(api) | fields)
+    assert sent == Request.from_wire(api, body(api) | fields).to_wire(api)
+    assert notes == []
+
+
+async def test_an_unknown_field_within_a_known_one_is_named_by_its_path():
+    sent = body("responses", reasoning={"summary": "auto", "risky": 1}, tools=[SEARCH | {"a": 1}])
+    with dropped() as notes:
+        passed = await passed_on("responses", sent)
+    assert (passed["reasoning"], passed["tools"]) == ({"summary": "auto"}, [SEARCH])
+    assert notes == ["a, reasoning.risky"]
+    passed = await passed_on("responses", sent, allow=["reasoning.risky"])
+    assert passed["reasoning"] == sent["reasoning"]
+
+
+@pytest.mark.parametrize("intruder", INTRUDERS[:3])
+async def test_an_allowed_type_does_not_excuse_another_types_fields(intruder):
+    sent = body("chat", part(type="input_audio", input_audio={"data": "AA"}, **intruder))
+    assert (await passed_on("chat", sent, allow=["input_audio"]))[0] == 400
+
+
+async def test_audio_cannot_pass_as_an_image():
+    sent = body("chat", part(type="image_url", image_url={"url": "data:audio/wav;base64,AAAA"}))
+    assert (await passed_on("chat", sent))[0] == 400
+    assert isinstance(await passed_on("chat", sent, allow=["input_audio"]), dict)
+
+
+async def test_a_developer_turn_after_additional_tools_is_the_system_prompt():
+    tools = {"type": "additional_tools", "tools": [{"type": "function", "name": "f"}]}
+    turns = [tools, {"role": "developer", "content": "Read only."}, *part(**text("Hi"))]
+    service = FakeService("ok")
+    async with http_client(Client(service)) as http:
+        await http.post("http://gateway.invalid/v1/responses", json=body("responses", turns))
+    assert service.requests[0].system == "Read only."

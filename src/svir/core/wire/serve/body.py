@@ -9,17 +9,22 @@ from svir.core.errors import ConfigError, InvalidDataError
 from svir.core.model.request import Request
 from svir.core.wire.serve.decoder import Decoder
 from svir.core.wire.serve.node import Node
+from svir.core.wire.serve.tally import Tally
 
 
 def parse_body(body: object, limit: int) -> Node:
-    """A copy that the decoders may take apart."""
+    """Return a copy of the body that a decoder may take apart. `limit` is in bytes."""
     try:
         if not isinstance(body, str | bytes | bytearray):
             body = msgspec.json.encode(body, enc_hook=_plain)
         data = body.encode() if isinstance(body, str) else body
         if len(data) > limit:
             raise InvalidDataError(f"The body is over {limit >> 20} MiB.", sent=False)
-        return Node(msgspec.json.decode(data.removeprefix(b"\xef\xbb\xbf")))
+        tally = Tally()
+        tally.add_json(data)
+        node = Node(msgspec.json.decode(data.removeprefix(b"\xef\xbb\xbf")))
+        node.tally = tally
+        return node
     except RecursionError:
         raise InvalidDataError("The body is nested too deeply.", sent=False) from None
     except (ValueError, TypeError, msgspec.MsgspecError) as error:
@@ -35,7 +40,7 @@ def decode_request(decoder: Decoder, **private: Any) -> Request:
 
 
 def _plain(value: Any) -> object:
-    """An application's list of messages often holds the SDK's own objects."""
+    """Convert an SDK's own object, which an application's list of messages often holds."""
     if hasattr(value, "model_dump"):
         return value.model_dump(mode="json", by_alias=True, exclude_unset=True, warnings=False)
     if isinstance(value, Mapping):

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 from svir.core.errors import ConfigError, Error, UnsupportedError
 from svir.core.model.attachments import Document, Image
+from svir.core.model.layout import TextBlock, pack
 from svir.core.model.message import Message, Role
 from svir.core.model.parts import (
     ANY_PROVIDER,
@@ -18,6 +19,7 @@ from svir.core.model.parts import (
     Part,
     Reasoning,
     Text,
+    ToolCall,
     ToolResult,
     data_of,
     is_signed,
@@ -25,44 +27,61 @@ from svir.core.model.parts import (
 )
 from svir.core.model.request import Request
 from svir.core.model.schema import Schema
+from svir.core.model.stored import encode
 from svir.core.model.tool import Tool
 from svir.core.model.values import Json
 from svir.core.wire.common.citations import citation_of
 from svir.core.wire.common.fields import PDF, only_set
-from svir.core.wire.common.layout import TextBlock, pack
 from svir.core.wire.serve.node import Node
 
 ONE_ANSWER = "a request has one answer, of text and tool calls"
 NO_STATE = "nothing is kept on a server, so send the whole conversation"
 
 _DATA_URL = re.compile(r"data:([\w.+-]+/[\w.+-]+);base64,")
+_MOST_BYTES_TO_REPEAT = 200
+_NOT_IN_BASE64 = b" \t\n\r\v\f"  # The `base64` command wraps its lines.
 _LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 
 
 class Screen:
-    """What a decoder asks before it keeps something that svir has no field for. This keeps all.
+    """What a decoder asks before it keeps something that svir has no field for.
+
+    This base class keeps everything. A method that is given a node may remove fields from it, or
+    raise to refuse the request.
 
     Attributes:
+        api: The API of the body, which its decoder sets.
         for_any_upstream: Tools that only one API can add or find must not stop the request from
             going to another.
     """
 
+    api = ""
     for_any_upstream = False
 
     def fields(self, fields: Json) -> Json:
+        """Return those that are kept of the passthrough fields of any object."""
         return fields
 
     def tool(self, node: Node) -> None:
-        """Raise to refuse a native tool."""
+        """Screen a tool that is kept as it was written."""
 
     def part(self, node: Node) -> None:
-        """Raise to refuse a native part."""
+        """Screen a native part."""
+
+    def citation(self, node: Node) -> None:
+        """Screen a citation."""
+
+    def reasoning(self, node: Node, fields: Json) -> None:
+        """Screen the fields of a Responses reasoning item."""
+
+    def reasoning_detail(self, node: Node) -> None:
+        """Screen an entry of a Chat Completions turn's `reasoning_details`."""
 
     def link(self, url: str, node: Node) -> None:
-        """Raise to refuse an attachment's URL."""
+        """Screen an attachment's URL."""
 
     def signature(self, extra_content: Json) -> Json:
-        """What is kept of the field in which Google's signatures travel on Chat Completions."""
+        """Return what is kept of the field that holds Google's signatures on Chat Completions."""
         return extra_content
 
 
@@ -71,9 +90,11 @@ class Decoder(ABC):
 
     def __init__(self, body: Node, screen: Screen) -> None:
         self.body, self.screen = body, screen
+        screen.api = self.api
         self.messages: list[Message] = []
         self._system: list[TextBlock] = []
         self._has_plain_reasoning = False
+        self._conversation_has_begun = False
 
     @abstractmethod
     def read(self) -> Json:
@@ -105,21 +126,29 @@ class Decoder(ABC):
                 type(each) is Reasoning and each.text and not is_signed(each.opaque)
                 for each in parts
             )
+        if role == "assistant":
+            for part in parts:
+                if type(part) is ToolCall:  # Encoders parse its arguments.
+                    self.body.tally.add_json(part.arguments)
+        self._conversation_has_begun |= role != "system" or bool(parts)
         self.messages.append(Message(role=role, parts=parts, opaque=opaque))
 
     def add_system(self, parts: Sequence[Part], turn: Json) -> None:
-        """Leading ones go in `system`, where every layer looks. `turn` has the turn's fields."""
+        """Add a system turn, with its fields in `turn`. A leading one goes in `Request.system`."""
         turn = self.screen.fields(turn)
         if turn.get("role") == "system":
             del turn["role"]
         texts = [part for part in parts if isinstance(part, Text) and not part.citations]
-        if self.messages or len(texts) < len(parts):
+        if self._conversation_has_begun or len(texts) < len(parts):
             self.add("system", parts, self.opaque(None, members=turn or None))
         else:
-            self._system += [_block(part, turn=turn or None) for part in texts if part.text]
+            blocks = [part for part in texts if part.text]
+            later = turn if len(blocks) < 2 or is_small(turn) else only_set(role=turn.get("role"))
+            self._system += [_block(part, turn=turn or None) for part in blocks[:1]]
+            self._system += [_block(part, turn=later or None) for part in blocks[1:]]
 
     def opaque(self, node: Node | None, **data: object) -> Opaque | None:
-        """What is left of a node, and any `data` of svir's own."""
+        """Return opaque data with the node's passthrough fields, and any `data` of svir's own."""
         if node is not None and node.data and (rest := node.rest()):
             data[PASSTHROUGH] = self.screen.fields(rest) or None
         if not any(data.values()):
@@ -131,7 +160,7 @@ class Decoder(ABC):
             raise (node or self.body).invalid(None, "is nested more than 128 levels deep") from None
 
     def content(self, node: Node, name: str, read: Callable[[Node], Part]) -> list[Part]:
-        """A field that is a string, or a list of parts."""
+        """Read a field that is either a string or a list of parts."""
         value = node.data.get(name)
         if type(value) is str:
             return [text_event(node.data.pop(name), None)]
@@ -154,11 +183,14 @@ class Decoder(ABC):
         )
 
     def citations(self, node: Node, name: str) -> tuple[Citation, ...]:
-        return tuple(
-            citation_of(Opaque(api=self.api, provider=ANY_PROVIDER, data=each.data))
-            for each in node.children(name)
-            if each.peek("encrypted_index") != ""  # A gateway made it from another API's citation.
-        )
+        citations = []
+        for each in node.children(name):
+            # One with an empty index was made by a gateway, from another API's citation.
+            if each.peek("encrypted_index") != "":
+                self.screen.citation(each)
+                opaque = Opaque(api=self.api, provider=ANY_PROVIDER, data=each.data)
+                citations.append(citation_of(opaque))
+        return tuple(citations)
 
     def native(self, node: Node) -> Native:
         if not node.type:
@@ -173,7 +205,7 @@ class Decoder(ABC):
         return Tool.native(self.api, node.data)
 
     def function(self, node: Node, schema_name: str) -> Json:
-        """The fields of a `Tool`."""
+        """Read the fields of a `Tool`."""
         return only_set(
             name=node.name("name"),
             description=node.take("description", str),
@@ -187,6 +219,7 @@ class Decoder(ABC):
 
     def image(self, url: str, node: Node, name: str) -> Image:
         if inline := _DATA_URL.match(url):
+            self.screen.link(inline[0], node)
             data = decoded_base64(url[inline.end() :], node, name)
             return Image(data=data, media_type=inline[1], opaque=self.opaque(node))
         return self.linked_image(url, node)
@@ -219,6 +252,11 @@ def _block(part: Text, **details: object) -> TextBlock:
     return part.text, only_set(members=data_of(part).get(PASSTHROUGH), **details)
 
 
+def is_small(fields: Json) -> bool:
+    """Whether a turn's fields may be repeated on each of its parts. Larger ones go on the first."""
+    return len(encode(fields)) <= _MOST_BYTES_TO_REPEAT
+
+
 def chosen(name: str, tools: Sequence[Tool]) -> Tool:
     return next((tool for tool in tools if tool.name == name), None) or Tool(name)
 
@@ -233,8 +271,8 @@ def is_inline_pdf(value: object) -> bool:
 
 def decoded_base64(text: str, node: Node, name: str) -> bytes:
     try:
-        text = "".join(text.split()).rstrip("=")  # The `base64` command wraps its lines.
-        return binascii.a2b_base64(text + "=" * (-len(text) % 4), strict_mode=True)
+        data = text.encode("ascii").translate(None, _NOT_IN_BASE64).rstrip(b"=")
+        return binascii.a2b_base64(data + b"=" * (-len(data) % 4), strict_mode=True)
     except ValueError:
         raise node.invalid(name, "is not base64") from None
 

@@ -1,14 +1,15 @@
-"""A stranger's JSON, taken apart field by field, so that a fault is named by its path."""
+"""Untrusted JSON, taken apart field by field, so that a fault is named by its path."""
 
 from collections.abc import Sequence
 from typing import Any, Literal, TypeVar, overload
 
 from svir.core.errors import Error, InvalidDataError
 from svir.core.model.values import Json
+from svir.core.wire.serve.tally import MAX_ITEMS, Tally
+
+__all__ = ["MAX_ITEMS", "Node"]
 
 T = TypeVar("T")
-
-MAX_ITEMS = 100_000
 
 _NAMES = {
     str: "a string",
@@ -21,15 +22,15 @@ _NAMES = {
 
 
 class Node:
-    """An object. What has not been taken from it is its `rest`."""
+    """A JSON object and its path. What has not been taken from it is its `rest`."""
 
-    __slots__ = ("_entered", "_items", "_keys", "data")
+    __slots__ = ("_entered", "_keys", "data", "tally")
 
     def __init__(self, data: Any, parent: "Node | None" = None, *key: str | int) -> None:
         self.data: Json = data
         self._keys: tuple[str | int, ...] = parent._keys + key if parent else key
         self._entered: tuple[Node, ...] = ()
-        self._items: list[int] = parent._items if parent else [0]
+        self.tally: Tally = parent.tally if parent else Tally()
         if type(data) is not dict:
             raise self.invalid(None, "must be an object")
 
@@ -53,12 +54,12 @@ class Node:
         return value
 
     def discard(self, name: str, usual: object) -> None:
-        """Take a field away if it only says what goes without saying."""
+        """Remove a field if it has its default value."""
         if name in self.data and self.data[name] == usual:
             del self.data[name]
 
     def child(self, name: str) -> "Node":
-        """An object within this one, or an empty one. Its own rest is part of this one's."""
+        """Return an object within this one, or an empty one. Its rest is part of this one's."""
         value = self.data.get(name)
         child = Node({} if value is None else value, self, name)
         self._entered += (child,)
@@ -68,8 +69,8 @@ class Node:
         if name not in self.data and not required:
             return ()
         items = self.take(name, list, True) if required else self.take(name, list) or []
-        self._items[0] += len(items)
-        if self._items[0] > MAX_ITEMS:
+        self.tally.items += len(items)
+        if self.tally.items > MAX_ITEMS:
             raise self.invalid(name, f"makes more than {MAX_ITEMS:,} messages, parts and tools")
         return [Node(item, self, name, index) for index, item in enumerate(items)]
 
@@ -78,7 +79,7 @@ class Node:
         items = [value] if type(value) is str else [] if value is None else value
         if type(items) is not list or any(type(each) is not str for each in items):
             raise self.invalid(name, "must be a string or a list of strings")
-        return [each for each in items if each]
+        return list(filter(None, items))
 
     def peek(self, *path: str) -> Any:
         value: Any = self.data

@@ -25,11 +25,14 @@ from svir.core.model.parts import (
     is_signed,
 )
 from svir.core.model.request import Request
+from svir.core.wire.serve.tally import Tally
 
 PREFIX = "svir1."
 TEXT = ""  # What an envelope is `of` when that is the text before it, rather than a call.
 
 _TEXTS = ("text", "summary")
+_LONGEST_ORIGIN = 300  # It is repeated on each call of the turn.
+_MOST_SEALED_VALUES = 100_000  # An envelope has about ten.
 
 
 class _Entry(msgspec.Struct, omit_defaults=True):
@@ -70,7 +73,7 @@ class _Envelope(msgspec.Struct, array_like=True):
 
 
 def seal(opaque: Opaque | None, source: ReasoningSource, of: str | None = None) -> str:
-    """`of` is a call's id or `TEXT`, for data that belongs to no reasoning."""
+    """Return an envelope. For data that belongs to no reasoning, `of` is a call's id or `TEXT`."""
     data = _with_lengths(opaque.data) if opaque else {}
     if data.get("field") != "content":
         data.pop("field", None)
@@ -84,9 +87,13 @@ def seal(opaque: Opaque | None, source: ReasoningSource, of: str | None = None) 
 
 
 def unsealed(request: Request) -> Request:
+    """Return the request with the signed data of each envelope back on the part that it signs."""
     if not any(type(part) is Reasoning for each in request.messages for part in each.parts):
         return request
-    messages = [_unsealed(each) if each.role == "assistant" else each for each in request.messages]
+    tally = Tally(_MOST_SEALED_VALUES)
+    messages = [
+        _unsealed(each, tally) if each.role == "assistant" else each for each in request.messages
+    ]
     parts = (part for message in messages for part in message.parts)
     plain = any(type(part) is Reasoning and part.text and not part.opaque for part in parts)
     return request._with_checked(
@@ -94,7 +101,7 @@ def unsealed(request: Request) -> Request:
     )
 
 
-def _unsealed(message: Message) -> Message:
+def _unsealed(message: Message, tally: Tally) -> Message:
     parts: list[Part] = []
     of_calls: dict[str, Opaque | None] = {}
     issuer: Opaque | None = None
@@ -104,7 +111,9 @@ def _unsealed(message: Message) -> Message:
             parts.append(part)
             continue
         for text, token in found:
-            if (envelope := _open(token)) is None:
+            if (envelope := _open(token, tally)) is None:
+                continue
+            if len(envelope.api) + len(envelope.provider) > _LONGEST_ORIGIN:
                 continue
             data = msgspec.to_builtins(envelope.signed)
             data = _with_texts(data, StringIO(text) if text else unclaimed)
@@ -120,12 +129,12 @@ def _unsealed(message: Message) -> Message:
                 parts.append(Text("", opaque=opaque))
     for index, part in enumerate(parts):
         if isinstance(part, ToolCall) and issuer:
-            signed = opaque.data if (opaque := of_calls.get(part.id)) else {}
+            signed = opaque.data if (opaque := of_calls.pop(part.id, None)) else {}
             parts[index] = replace(
                 part, opaque=replace(issuer, data={**signed, "call_id": part.id})
             )
         elif isinstance(part, ToolCall) and part.id in of_calls:
-            parts[index] = replace(part, opaque=of_calls[part.id])
+            parts[index] = replace(part, opaque=of_calls.pop(part.id))
     return replace(message, parts=_with_signed_text(parts))
 
 
@@ -140,7 +149,7 @@ def _with_signed_text(parts: list[Part]) -> list[Part]:
 
 
 def _envelopes_in(part: Reasoning) -> Iterator[tuple[str, str]]:
-    """Each with the visible text that it signs."""
+    """Yield the visible text that each of a part's envelopes signs, and the envelope."""
     data = data_of(part)
     own = data.get("signature"), data.get("redacted"), data.get("item", {}).get("encrypted_content")
     found = [(part.text, token) for token in own]
@@ -151,9 +160,11 @@ def _envelopes_in(part: Reasoning) -> Iterator[tuple[str, str]]:
             yield text, token
 
 
-def _open(token: str) -> _Envelope | None:
+def _open(token: str, tally: Tally) -> _Envelope | None:
     try:
-        return msgspec.json.decode(urlsafe_b64decode(token.removeprefix(PREFIX)), type=_Envelope)
+        data = urlsafe_b64decode(token.removeprefix(PREFIX))
+        tally.add_json(data)
+        return msgspec.json.decode(data, type=_Envelope)
     except (ValueError, binascii.Error, msgspec.MsgspecError, RecursionError):
         return None
 

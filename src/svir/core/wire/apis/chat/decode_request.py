@@ -109,7 +109,10 @@ class ChatDecoder(Decoder):
         for source in (ReasoningSource.REASONING_CONTENT, ReasoningSource.REASONING):
             if node.peek(source):  # An empty one is passed on, since DeepSeek asks for the field.
                 yield Reasoning(node.take(source, str, True), source=source)
-        details = [each.data for each in node.children("reasoning_details")]
+        details = []
+        for each in node.children("reasoning_details"):
+            self.screen.reasoning_detail(each)
+            details.append(each.data)
         signed = self._signature(node)
         if details or signed:
             self._has_plain_reasoning |= bool(details)
@@ -152,6 +155,7 @@ class ChatDecoder(Decoder):
     def _tool(self, node: Node) -> Tool:
         if node.type == "custom":
             name = Node(dict(node.child("custom").data), node, "custom").name("name")
+            self.screen.tool(node)
             fields = custom_tools.as_function(name, node.data["custom"])
             return Tool(**fields, opaque=self.opaque(None, custom=node.data))
         if node.type not in (None, "function"):

@@ -84,6 +84,7 @@ class MessagesDecoder(Decoder):
         if kind == "image":
             if "/" not in media_type:
                 raise source.invalid("media_type", "must be a media type, such as image/png")
+            self.screen.link(f"data:{media_type}", node)
             content = decoded_base64(data, source, "data")
             return Image(data=content, media_type=media_type, opaque=self.opaque(node))
         name = node.take("title", str) or ""

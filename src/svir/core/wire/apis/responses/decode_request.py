@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from svir.core.model.layout import pack
 from svir.core.model.parts import Part, Reasoning, ReasoningSource, Text, ToolCall, data_of
 from svir.core.model.tool import Tool
-from svir.core.model.values import Json
+from svir.core.model.values import Json, frozen_object
 from svir.core.wire.apis.responses.encode_request import ENCRYPTED_REASONING
 from svir.core.wire.common import custom_tools
-from svir.core.wire.common.layout import pack
 from svir.core.wire.encode.history import valid_name
 from svir.core.wire.serve.decoder import (
     NO_STATE,
@@ -16,12 +16,15 @@ from svir.core.wire.serve.decoder import (
     Screen,
     chosen,
     is_inline_pdf,
+    is_small,
     is_web_url,
     unsupported,
 )
 from svir.core.wire.serve.node import Node
 
 _OF_REASONING = ("id", "summary", "content", "encrypted_content", "format")
+# These are repeated for each part of a message, and for each call of a namespace's tool.
+_LONGEST_ID, _LONGEST_NAME = 1024, 256
 _CALLS = ("function_call", "custom_tool_call")
 _RESULTS = ("function_call_output", "custom_tool_call_output")
 
@@ -109,18 +112,7 @@ class ResponsesDecoder(Decoder):
         if node.peek("content") is None:
             raise node.invalid("content", "is required")
         if role == "assistant":
-            parts, phase = self.content(node, "content", self._output), node.take("phase", str)
-            own = {
-                "id": id,
-                "phase": phase,
-                "item_members": self.screen.fields(node.rest()) or None,
-            }
-            self._turn += [
-                replace(part, opaque=self.opaque(None, **data_of(part), **own))
-                if isinstance(part, Text) and any(own.values())
-                else part
-                for part in parts
-            ]
+            self._turn += self._said(node, id)
             return
         self._end_turn()
         parts = self.content(node, "content", self._input)
@@ -128,6 +120,20 @@ class ResponsesDecoder(Decoder):
             self.add("user", parts, self.opaque(node))
         else:
             self.add_system(parts, node.rest() | {"role": role})
+
+    def _said(self, node: Node, id: str | None) -> Iterator[Part]:
+        """Read the model's message. Each of its texts carries what the message itself had."""
+        parts, phase = self.content(node, "content", self._output), node.take("phase", str)
+        if len(parts) > 1:
+            _check_length(node, "id", id, _LONGEST_ID)
+            _check_length(node, "phase", phase, _LONGEST_NAME)
+        fields = self.screen.fields(node.rest()) or None
+        later = fields if fields and len(parts) > 1 and is_small(fields) else None
+        for part in parts:
+            if isinstance(part, Text) and part.text and (id or phase or fields):
+                opaque = self.opaque(None, **data_of(part), id=id, phase=phase, item_members=fields)
+                part, fields = replace(part, opaque=opaque), later
+            yield part
 
     def _input(self, node: Node) -> Part:
         kind = node.type
@@ -161,6 +167,7 @@ class ResponsesDecoder(Decoder):
     def _reasoning(self, node: Node) -> Reasoning:
         item = node.rest()
         known = {name: item.pop(name) for name in _OF_REASONING if name in item}
+        self.screen.reasoning(node, known)
         item = {"type": "reasoning", **known, **self.screen.fields(item)}
         summary, content = (
             [(each.take("text", str, True), {"entry": each.rest()}) for each in _copies(node, name)]
@@ -188,16 +195,15 @@ class ResponsesDecoder(Decoder):
         return ToolCall(id=call_id, name=qualified or name, arguments=arguments, opaque=opaque)
 
     def _read_tools(self, owner: Node, **own: object) -> Iterator[Tool]:
-        """A namespace's tools stand beside the rest, as other APIs and layers need them."""
+        """Read a list of tools. Those of a namespace join the rest, and share its definition."""
         for node in owner.children("tools"):
             inner = node.peek("tools")
             if node.type == "namespace" and inner and "namespace" not in own:
-                namespace = {name: value for name, value in node.data.items() if name != "tools"}
-                yield from self._read_tools(node, **own, namespace=namespace)
+                yield from self._read_tools(node, **own, namespace=self._namespace(node))
                 continue
             tool = self._tool(node, **own)
             if "namespace" in own and tool.name in self._names:
-                space = str(owner.peek("name"))
+                space = owner.peek("name") or ""
                 name = self._qualified[space, tool.name] = valid_name(f"{space}__{tool.name}"[-64:])
                 tool = replace(
                     tool, name=name, opaque=self.opaque(None, **data_of(tool), name=tool.name)
@@ -205,8 +211,16 @@ class ResponsesDecoder(Decoder):
             self._names.add(tool.name)
             yield tool
 
+    def _namespace(self, node: Node) -> Json:
+        definition = Node({key: node.data[key] for key in node.data if key != "tools"}, node)
+        self.screen.tool(definition)
+        _check_length(node, "name", Node(dict(node.data), node).take("name", str), _LONGEST_NAME)
+        frozen: Json = frozen_object({"namespace": definition.data}, node.path())["namespace"]
+        return frozen
+
     def _tool(self, node: Node, **own: object) -> Tool:
         if node.type == "custom":
+            self.screen.tool(node)
             fields = custom_tools.as_function(Node(dict(node.data), node).name("name"), node.data)
             return Tool(**fields, opaque=self.opaque(None, custom=node.data, **own))
         if node.type != "function":
@@ -240,8 +254,13 @@ class ResponsesDecoder(Decoder):
         return "json" if kind == "json_object" else None
 
 
+def _check_length(node: Node, name: str, value: str | None, most: int) -> None:
+    if value and len(value) > most:
+        raise node.invalid(name, f"is longer than {most:,} characters")
+
+
 def _copies(node: Node, name: str) -> Iterator[Node]:
-    """Taking from these leaves the item as it came."""
+    """Yield copies of a list's objects, so that reading them leaves the item as it came."""
     for child in node.children(name):
         child.data = dict(child.data)
         yield child
