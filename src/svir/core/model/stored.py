@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 import msgspec
 
 from svir.core.errors import ConfigError, InvalidDataError
+from svir.core.model.namespaces import with_repeats, without_repeats
 from svir.core.model.values import Json
 
 ALSO_STORED = {"stored": True}
@@ -27,7 +28,7 @@ class Stored:
     def from_json(cls, data: str | bytes, *, trusted: bool = True) -> Self:
         """Read the stored form, or raise `InvalidDataError`.
 
-        Pass `trusted=False` for JSON from strangers. It refuses attachments given as a path,
+        Pass `trusted=False` for untrusted JSON. It refuses attachments given as a path,
         which would read your files, and whatever could override a setting or use your account's
         resources: `extra`, passthrough fields, and native parts and tools.
         """
@@ -61,7 +62,7 @@ def encode(data: object) -> bytes:
 
 
 def dump_fields(value: Stored) -> Json:
-    """The fields that are set."""
+    """Return the stored form of the fields that are set."""
     return {
         field.name: _dump(item)
         for field in _stored_fields(type(value))
@@ -83,7 +84,7 @@ def restore(value: Any, state: list[object]) -> None:
 
 def _dump(item: object) -> object:
     if isinstance(item, tuple):
-        return [_dump(each) for each in item]
+        return without_repeats([_dump(each) for each in item])
     return item._dump() if isinstance(item, Stored) else item
 
 
@@ -100,7 +101,7 @@ def known_fields(cls: type[Stored], data: object) -> Json:
 
 
 def refuse_wire_fields(cls: type[Stored], data: object, *names: str) -> None:
-    """Unknown fields are ignored, so a wire API's JSON would otherwise open half empty."""
+    """Refuse a wire API's JSON, which would open half empty since unknown fields are ignored."""
     if found := [name for name in names if name in as_object(data, cls.__name__)]:
         raise ValueError(f"{found[0]!r} is a wire API's field. Use Request.from_wire for those")
 
@@ -108,11 +109,11 @@ def refuse_wire_fields(cls: type[Stored], data: object, *names: str) -> None:
 def load_all(cls: type[Stored], data: object, trusted: bool) -> list[Any]:
     if not isinstance(data, list):
         raise ValueError(f"expected a list of {cls.__name__}, found {type(data).__name__}")
-    return [cls._load(item, trusted) for item in data]
+    return [cls._load(item, trusted) for item in with_repeats(data)]
 
 
 def as_object(data: object, name: str) -> Json:
-    """Its fields, as other JSON writers mean them: null is unset, and 200.0 is 200."""
+    """Return an object's fields as other JSON writers mean them: null is unset, 200.0 is 200."""
     if not isinstance(data, dict):
         raise ValueError(f"a {name} is a JSON object, not {type(data).__name__}")
     return {key: _whole(value) for key, value in data.items() if value is not None}

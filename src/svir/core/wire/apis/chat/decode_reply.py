@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from svir.core.errors import UnsupportedError
+from svir.core.errors import ProtocolError, UnsupportedError
 from svir.core.model.completion import Completion, FinishReason
 from svir.core.model.parts import Native, ReasoningSource
 from svir.core.model.values import Json
@@ -35,6 +35,7 @@ USAGE = {
     "cache_read": ("prompt_tokens_details", "cached_tokens"),
     "cache_write": ("prompt_tokens_details", "cache_write_tokens"),
 }
+_LONGEST_NAME_IN_PIECES = 10_000
 
 
 class ChatReader(Reader):
@@ -218,6 +219,8 @@ class ChatReader(Reader):
         if piece.index is not None:
             self._calls[piece.index] = call
         if call.name and function.name and function.name != call.name and not call.pieces:
+            if len(call.name) > _LONGEST_NAME_IN_PIECES:
+                raise ProtocolError("The server keeps adding to the name of a tool call.")
             call.name += function.name
         if custom and not call.opaque:
             call.opaque, arguments = {"custom": True}, custom_tools.OPENING + arguments

@@ -68,6 +68,8 @@ class _Open:
     kind: str = ""
     start: Json = field(default_factory=dict)
     pieces: list[Any] = field(default_factory=list)
+    signature: list[str] = field(default_factory=list)
+    redacted: list[str] = field(default_factory=list)
 
 
 _EVENT = msgspec.json.Decoder(_Event)
@@ -168,12 +170,13 @@ class ConverseReader(Reader):
             self._open[index] = opened = _Open(self.builder.open(ReasoningSource.THINKING))
             if not piece.text:
                 self.builder.progress("reasoning")
-        draft, before = opened.draft, opened.draft.opaque or {}
-        self.builder.reasoning(piece.text or "", ReasoningSource.THINKING, draft)
+        self.builder.reasoning(piece.text or "", ReasoningSource.THINKING, opened.draft)
         if piece.signature:
-            draft.opaque = {"signature": before.get("signature", "") + piece.signature}
+            opened.signature.append(piece.signature)
+            opened.redacted.clear()
         elif piece.redacted_content:
-            draft.opaque = {"redacted": _joined(before.get("redacted"), piece.redacted_content)}
+            opened.redacted.append(piece.redacted_content)
+            opened.signature.clear()
 
     def _stop(self, index: int) -> None:
         if (opened := self._open.pop(index, None)) is None:
@@ -183,6 +186,10 @@ class ConverseReader(Reader):
                 self.builder.native(opened.draft, {opened.kind: opened.start | _grown(opened)})
         elif opened.pieces:
             self.builder.cite(opened.pieces, opened.draft)
+        if opened.signature:
+            opened.draft.opaque = {"signature": "".join(opened.signature)}
+        elif opened.redacted:
+            opened.draft.opaque = {"redacted": _joined(opened.redacted)}
         self.builder.sign(opened.draft)
 
     def _read_end(self, event: Json) -> None:
@@ -216,15 +223,13 @@ def _grown(block: _Open) -> Json:
         return {"input": json.loads(repair_surrogates(text) or "{}")}
     if block.kind == "toolResult":
         return {"content": [item for each in block.pieces for item in listed(each)]}
-    data = None
-    for each in block.pieces:
-        data = _joined(data, str(mapping(mapping(each).get("source")).get("bytes", "")))
-    return {"source": {"bytes": data}}
+    sources = (mapping(mapping(each).get("source")) for each in block.pieces)
+    return {"source": {"bytes": _joined([str(each.get("bytes", "")) for each in sources])}}
 
 
-def _joined(before: str | None, piece: str) -> str:
-    """Pieces of base64 are each padded, so they are joined as bytes."""
-    try:
-        return piece if not before else b64encode(b64decode(before) + b64decode(piece)).decode()
-    except ValueError:
-        return f"{before}{piece}"
+def _joined(pieces: list[str]) -> str:
+    """Join pieces of base64 as bytes, since each is padded."""
+    if len(pieces) > 1:
+        with suppress(ValueError):
+            return b64encode(b"".join(map(b64decode, pieces))).decode()
+    return "".join(pieces)

@@ -3,6 +3,7 @@
 import json
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -79,6 +80,11 @@ class _Open:
     is_native: bool = False
     json: list[str] = field(default_factory=list)
     citations: list[Any] = field(default_factory=list)
+    signature: list[str] = field(default_factory=list)
+
+    def join_signature(self) -> None:
+        if self.signature:
+            self.draft.opaque = {"signature": "".join(self.signature)}
 
 
 _EVENT = msgspec.json.Decoder(_Event)
@@ -90,6 +96,7 @@ class MessagesReader(Reader):
         super().__init__(builder)
         self._open: dict[int | None, _Open] = {}
         self._stopped: dict[int | None, _Open] = {}
+        self._signed: list[_Open] = []
         self._counts: dict[str, int] = {}
         self._report: Json = {}
         self._stop_reason: str | None = None
@@ -195,8 +202,9 @@ class MessagesReader(Reader):
         draft = opened.draft
         self.builder.reasoning(piece.thinking or "", ReasoningSource.THINKING, draft)
         if piece.signature:
-            before: Json = draft.opaque or {}
-            draft.opaque = {"signature": before.get("signature", "") + piece.signature}
+            if not opened.signature:
+                self._signed.append(opened)
+            opened.signature.append(piece.signature)
 
     def _stop(self, index: int | None, *, is_whole: bool = True) -> None:
         if (opened := self._open.pop(index, None)) is None:
@@ -204,6 +212,7 @@ class MessagesReader(Reader):
         self._stopped[index], draft = opened, opened.draft
         if isinstance(draft, CallDraft) and not draft.pieces:
             self.builder.call(draft, as_arguments(opened.block.get("input")))
+        opened.join_signature()
         if opened.citations:
             self.builder.cite(opened.citations, draft)
         if opened.is_native and is_whole:
@@ -223,19 +232,21 @@ class MessagesReader(Reader):
                 counts[name] = value or counts.get(name, 0)
         self._report |= self.builder.keepable(without(report, USAGE.values()))
         if "input" in counts and "output" in counts:
-            whole_input = (
-                counts["input"] + counts.get("cache_read", 0) + counts.get("cache_write", 0)
-            )
-            self.builder.usage = Usage(
-                **counts | {"input": whole_input}, extra=FrozenDict(self._report)
-            )
+            self.builder.report_usage(partial(_usage, counts, self._report))
 
     def _conclude(self) -> Completion | None:
         if not self._whole:
             return None
         for index in list(self._open):
             self._stop(index)
+        for block in self._signed:  # A signature may come after its block's stop.
+            block.join_signature()
         finish = FINISHES.get(self._stop_reason or "", FinishReason.OTHER)
         return self.builder.finish(
             finish, self._stop_reason, paused=self._stop_reason == "pause_turn"
         )
+
+
+def _usage(counts: Json, report: Json) -> Usage:
+    whole_input = counts["input"] + counts.get("cache_read", 0) + counts.get("cache_write", 0)
+    return Usage(**counts | {"input": whole_input}, extra=FrozenDict(report))

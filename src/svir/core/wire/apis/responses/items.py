@@ -1,5 +1,6 @@
 """The output items of a response, each read from whichever of its events a server cares to send."""
 
+from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -92,8 +93,9 @@ class Items:
         self._builder.call(item.draft, piece)
 
     def whole_arguments(self, item: Item, value: object) -> None:
-        arguments, so_far = as_arguments(value), "".join(item.draft.pieces)
-        if arguments and not arguments.startswith(so_far):
+        if not (arguments := as_arguments(value)):
+            return
+        if not arguments.startswith(so_far := "".join(item.draft.pieces)):
             item.draft.pieces.clear()
             so_far = ""
         self.arguments(item, arguments[len(so_far) :])
@@ -119,7 +121,7 @@ class Items:
         """Read what came only in the final output. Its ids need not be those of the events."""
         known = list(dict.fromkeys(self._known.values()))
         seen = {item.kind for item in known if item.shown or item.draft.opaque or item.draft.native}
-        unfinished = [i for i in known if i.kind == MESSAGE and i.shown and not i.is_done]
+        unfinished = deque(i for i in known if i.kind == MESSAGE and i.shown and not i.is_done)
         for body in output:
             kind = _kind_of(body)
             if kind == CALL and (item := self._call_named(body)):
@@ -130,7 +132,7 @@ class Items:
                 self.added(None, body)
                 self.done(None, body)
             elif kind == MESSAGE and unfinished:
-                self._keep(unfinished.pop(0), body)
+                self._keep(unfinished.popleft(), body)
 
     def _open(self, kind: str, *keys: object) -> Item:
         if kind == CALL:
@@ -179,8 +181,10 @@ class Items:
             custom = body.get("type") == _CUSTOM_CALL or None
             item.draft.opaque = only_set(id=id, namespace=body.get("namespace"), custom=custom)
         elif item.kind == MESSAGE:
-            for draft in item.parts.values():
-                draft.opaque = only_set(id=id, phase=body.get("phase"))
+            if not item.is_done or len(item.parts) == 1:
+                opaque = only_set(id=id, phase=body.get("phase"))
+                for draft in item.parts.values():
+                    draft.opaque = opaque
             for index, part in enumerate(() if item.is_done else _objects(body.get("content"))):
                 self.logprobs += _objects(part.get("logprobs"))
                 if citations := _objects(part.get("annotations")):
