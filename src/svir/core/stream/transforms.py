@@ -7,15 +7,24 @@ from typing import TypeVar
 
 from svir.core.errors import ConfigError, TruncatedStreamError
 from svir.core.model.completion import Completion
-from svir.core.model.events import Completed, Event
-from svir.core.model.parts import Citation, Native, Part, Reasoning, Text, ToolCall, is_signed
+from svir.core.model.events import REFUSAL, Completed, Event
+from svir.core.model.parts import (
+    Citation,
+    Native,
+    Part,
+    Reasoning,
+    Text,
+    ToolCall,
+    is_signed,
+    text_event,
+)
 from svir.core.notes import note
 from svir.core.stream.sink import Sink
 
 T = TypeVar("T")
 
 # The fields of a reply that are known to hold none of its text.
-_NO_ECHO = frozenset({
+FIELDS_WITHOUT_TEXT = frozenset({
     "service_tier", "system_fingerprint", "provider", "native_finish_reason", "container", "status",
     "prompt_cache_retention", "prompt_cache_key", "safety_identifier", "truncation", "reasoning",
     "prompt_filter_results", "content_filter_results", "timings", "tool_usage", "stop_sequence",
@@ -47,9 +56,15 @@ async def relay_with_text_mapped(
     rewrite: Callable[[AsyncIterator[str]], AsyncIterable[str]],
     sink: Sink,
 ) -> Completion:
+    # A relay needs the mark on a part's first piece, to tell a refusal and to keep the part's id.
+    item: str | None = None
+
     async def pieces() -> AsyncGenerator[str]:
+        nonlocal item
         async for event in events:
             if isinstance(event, Text):
+                if event._item is not None and (item is None or event._item == REFUSAL):
+                    item = event._item
                 yield event.text
             elif not isinstance(event, Completed | Citation | Native):
                 await _send(sink, event)
@@ -61,7 +76,8 @@ async def relay_with_text_mapped(
                 raise ConfigError(f"map_text's function yields str, not {type(piece).__name__}.")
             if piece:
                 shown.append(piece)
-                await _send(sink, Text(piece))
+                event, item = text_event(piece, item), None
+                await _send(sink, event)
         async for _ in original:  # The function may stop early; the calls and the usage follow.
             pass
     return _with_text(_without_echoes(await completion()), "".join(shown))
@@ -75,7 +91,11 @@ async def _send(sink: Sink, event: Event) -> None:
 
 def _without_echoes(done: Completion) -> Completion:
     """Without whatever could repeat the text that was rewritten."""
-    extra = {k: v for k, v in done.extra.items() if k in _NO_ECHO or isinstance(v, int | float)}
+    extra = {
+        name: value
+        for name, value in done.extra.items()
+        if name in FIELDS_WITHOUT_TEXT or isinstance(value, int | float)
+    }
     dropped = sorted(done.extra.keys() - extra)
     parts: list[Part] = []
     for part in done.parts:
