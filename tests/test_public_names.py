@@ -22,11 +22,13 @@ PUBLIC = {
         TruncatedStreamError UnsupportedError Usage current_route layer
     """,
     svir.layers: """
-        AdaptiveLimit Attempt Auth Balance CircuitBreaker ConcurrencyLimit Fallback Hedge Logging
+        AdaptiveLimit Attempt Auth Balance CircuitBreaker ConcurrencyLimit Fallback Hedge
+        KeyValueStore Logging MemoryStore
         Price Prices RateLimit RateStore RedisStore Reservation Retry RetryBudget Router SpendLimit
-        SqliteStore Timeout Token Tracing call_with_end note on_note server_failed standard
+        SqliteStore Timeout Token Tracing broadcast_note call_with_end note on_note server_failed
+        set_reply_header standard
     """,
-    svir.server: "Gateway http_client",
+    svir.server: "Gateway blocking_http_client http_client",
     svir.testing: "FakeServer FakeService ReceivedRequest Reply check_layer",
 }
 

@@ -1,6 +1,6 @@
 """Call language models in production: a streaming client made of small layers."""
 
-from svir.core.call.record import current_route
+from svir.core.call.scope import current_route
 from svir.core.client.blocking import BlockingClient, BlockingStream
 from svir.core.client.client import Client
 from svir.core.errors import (

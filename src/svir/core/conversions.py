@@ -1,4 +1,4 @@
-"""What `Request.from_wire`, `to_wire` and `rewrite_text` do."""
+"""What `Request.from_wire`, `to_wire`, `rewrite_text` and `estimate_tokens` do."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,6 +6,7 @@ from functools import partial
 import msgspec
 
 from svir.core.errors import UnsupportedError
+from svir.core.model import estimates
 from svir.core.model.limits import Limits
 from svir.core.model.request import Request
 from svir.core.model.rewriting import Rewriter
@@ -38,3 +39,7 @@ def to_wire(request: Request, api: str) -> Json:
 
 def rewrite_text(request: Request, function: Callable[[str], str]) -> Request:
     return Rewriter(function, partial(text_of, limit=Limits().attachment_bytes)).request(request)
+
+
+def estimate_tokens(request: Request, *, text_only: bool) -> int:
+    return estimates.text_tokens(request) if text_only else estimates.input_tokens(request)

@@ -70,6 +70,8 @@ class Details(TypedDict, total=False):
     provider: str | None
     server_message: str | None
     response: Response | None
+    call_id: str | None
+    local: bool
 
 
 class Error(Exception):
@@ -88,6 +90,9 @@ class Error(Exception):
         provider: The OpenTelemetry name of the provider.
         server_message: What the server said, with credentials cut out. It may quote the prompt.
         response: The HTTP response of an error with a `status`. Never pickled or shown.
+        call_id: The id of the call that failed, as on its log lines and its span.
+        local: This machine is to blame, whatever the kind suggests. For example, it ran out of
+            sockets, or the request lost its time in a local queue.
     """
 
     kind: ErrorKind
@@ -102,7 +107,8 @@ class Error(Exception):
     provider: str | None = None
     server_message: str | None = None
     response: Response | None = None
-    _local = False  # This machine ran out of something, whatever the kind suggests.
+    call_id: str | None = None
+    local: bool = False
 
     def __init__(self, message: str = "", **details: Unpack[Details]) -> None:
         if not hasattr(self, "kind"):
@@ -115,6 +121,11 @@ class Error(Exception):
     def __reduce__(self) -> tuple[Any, ...]:
         state = {name: value for name, value in vars(self).items() if name != "response"}
         return type(self), self.args, state
+
+    def __setstate__(self, state: dict[str, Any] | None, /) -> None:
+        # Older pickles have `local` under a private name.
+        for name, value in (state or {}).items():
+            setattr(self, "local" if name == "_local" else name, value)
 
     def __str__(self) -> str:
         message = super().__str__() or str(self.kind)

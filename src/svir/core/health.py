@@ -22,7 +22,7 @@ def server_failed(error: BaseException | None) -> bool:
     """
     if not isinstance(error, Error) or error.kind not in _OF_THE_SERVER:
         return False
-    if error._local or is_out_of_resources(error.__cause__):
+    if error.local or is_out_of_resources(error.__cause__):
         return False
     if isinstance(error, TimedOutError) and error.deadline not in (None, "connect"):
         # After the start, it may be the reader who used up the total.

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, Token
 
 Listener = Callable[[str, Mapping[str, object]], object]
 
@@ -17,34 +17,57 @@ def note(event: str, /, **fields: object) -> None:
     """
     listeners = _listeners.get()
     for depth, listener in enumerate(listeners):
-        token = _listeners.set(listeners[:depth])  # A listener must not hear its own notes.
-        try:
-            listener(event, {name: value for name, value in fields.items() if value is not None})
-        finally:
-            _listeners.reset(token)
+        _tell(listener, event, fields, outside=listeners[:depth])
+
+
+def _tell(
+    listener: Listener, event: str, fields: Mapping[str, object], outside: tuple[Listener, ...] = ()
+) -> None:
+    """Give one listener a note. Any note that it makes itself goes only to those `outside` it."""
+    token = _listeners.set(outside)
+    try:
+        listener(event, {name: value for name, value in fields.items() if value is not None})
+    finally:
+        _listeners.reset(token)
+
+
+class Broadcasts:
+    """Notes for all the listeners of one call, of which each hears every note once."""
+
+    __slots__ = ("_heard", "_listeners", "_notes")
+
+    def __init__(self) -> None:
+        self._notes: list[tuple[str, Mapping[str, object]]] = []
+        self._listeners: list[Listener] = []
+        self._heard: list[int] = []  # How many notes each listener has heard.
+
+    def subscribe(self, listener: Listener) -> None:
+        """Add a listener, which hears the earlier notes at the next `deliver`."""
+        self._listeners.append(listener)
+        self._heard.append(0)
+
+    def add(self, event: str, fields: Mapping[str, object]) -> None:
+        self._notes.append((event, fields))
+        self.deliver()
+
+    def deliver(self) -> None:
+        for index, listener in enumerate(self._listeners if self._notes else ()):
+            unheard, self._heard[index] = self._notes[self._heard[index] :], len(self._notes)
+            for event, fields in unheard:
+                _tell(listener, event, fields)
+
+
+def add_listener(listener: Listener) -> Token[tuple[Listener, ...]]:
+    return _listeners.set((*_listeners.get(), listener))
+
+
+def remove_listener(token: Token[tuple[Listener, ...]]) -> None:
+    _listeners.reset(token)
 
 
 @contextmanager
 def unheard() -> Iterator[None]:
     token = _listeners.set(())
-    try:
-        yield
-    finally:
-        _listeners.reset(token)
-
-
-def is_heard() -> bool:
-    return bool(_listeners.get())
-
-
-@contextmanager
-def on_note(listener: Listener) -> Iterator[None]:
-    """Within this block, `listener(event, fields)` hears every `note`.
-
-    It also hears the callbacks, transforms and tasks that were set up within the block, however
-    much later they run. So a block around `inner.call` covers the whole stream.
-    """
-    token = _listeners.set((*_listeners.get(), listener))
     try:
         yield
     finally:

@@ -1,30 +1,12 @@
 """How a stream ended."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from svir.core.model.completion import Completion, Usage
+from svir.core.model.completion import Charge, Completion, Usage
 from svir.core.model.stored import restore
 from svir.core.response import Response
 
-__all__ = ["Charge", "Outcome", "Response"]  # Older pickles look for `Response` here.
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Charge:
-    """One attempt that a vendor may bill.
-
-    Attributes:
-        provider: Who was called, if that is known.
-        model: The one that answered, or else the one asked for.
-        usage: What the server reported, or else an estimate from the request and what came.
-        estimated: Whether any of it is an estimate.
-    """
-
-    provider: str | None
-    model: str
-    usage: Usage
-    estimated: bool = False
-    _asked_for: tuple[str, ...] = field(default=(), compare=False, repr=False)
+__all__ = ["Charge", "Outcome", "Response"]  # Older pickles look for the other two here.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

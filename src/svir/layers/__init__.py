@@ -14,7 +14,15 @@ from svir.layers.circuit_breaker import CircuitBreaker
 from svir.layers.concurrency_limit import ConcurrencyLimit
 from svir.layers.fallback import Fallback
 from svir.layers.hedge import Hedge
-from svir.layers.kit import Attempt, call_with_end, note, on_note, server_failed
+from svir.layers.kit import (
+    Attempt,
+    broadcast_note,
+    call_with_end,
+    note,
+    on_note,
+    server_failed,
+    set_reply_header,
+)
 from svir.layers.rate_limit.layer import RateLimit
 from svir.layers.rate_store import RateStore, Reservation
 from svir.layers.retry_budget import RetryBudget
@@ -82,9 +90,11 @@ __all__ = [
     "Timeout",
     "Token",
     "Tracing",
+    "broadcast_note",
     "call_with_end",
     "note",
     "on_note",
     "server_failed",
+    "set_reply_header",
     "standard",
 ]

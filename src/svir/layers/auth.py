@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field
 from typing import NoReturn
 
-from svir import AuthenticationError, ConfigError, Error, EventStream, Request, Service, layer
+from svir import AuthenticationError, ConfigError, EventStream, Request, Service, layer
 from svir.layers._helpers import Threads, clock, handles_credentials, trim
 from svir.layers._helpers.settings import Duration, optional_seconds, seconds
 from svir.layers.kit import note
@@ -93,11 +93,7 @@ class Auth:
         if self._held is held:  # Otherwise another call has seen the same 401 first.
             self._held = None
         note("retry", error_kind="authentication", status=401, reason="new_token")
-        try:
-            return await inner.call(self._signed(request, await self._current()))
-        except Error as error:
-            error.sent = True
-            raise
+        return await inner.call(self._signed(request, await self._current()))
 
     @handles_credentials
     def _signed(self, request: Request, held: _Held) -> Request:

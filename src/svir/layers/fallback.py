@@ -72,7 +72,6 @@ class Fallback:
                 if error.kind is ErrorKind.UNSUPPORTED and not error.sent:
                     note("fallback_skipped", error_kind=error.kind.value, cause=str(error))
                     continue
-                error.sent = error.sent or failure.sent
                 if error is not failure:
                     error.__context__, failure = failure, error
                 if error.started or not (_should_try_next_fallback(error) or self._when(error)):

@@ -53,7 +53,6 @@ class Hedge:
 async def _first_to_start(racing: list[Attempt]) -> EventStream:
     """Takes each attempt that has ended out of the list."""
     waits = {asyncio.create_task(attempt.ends_within(None)): attempt for attempt in racing}
-    sent = False
     while True:
         await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
         attempt = waits.pop(next(wait for wait in waits if wait.done()))
@@ -61,6 +60,5 @@ async def _first_to_start(racing: list[Attempt]) -> EventStream:
         try:
             return await attempt.result()
         except Error as error:
-            sent = error.sent = error.sent or sent
             if error.started or not racing:
                 raise

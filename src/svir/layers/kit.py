@@ -1,8 +1,18 @@
 """What a layer needs beyond `Service` and `EventStream`. The built-in layers are written on it."""
 
 from svir.core.call.attempt import Attempt
+from svir.core.call.listeners import broadcast_note, on_note
 from svir.core.call.with_end import call_with_end
 from svir.core.health import server_failed
-from svir.core.notes import note, on_note
+from svir.core.notes import note
+from svir.core.reply_headers import set_reply_header
 
-__all__ = ["Attempt", "call_with_end", "note", "on_note", "server_failed"]
+__all__ = [
+    "Attempt",
+    "broadcast_note",
+    "call_with_end",
+    "note",
+    "on_note",
+    "server_failed",
+    "set_reply_header",
+]

@@ -74,16 +74,11 @@ class Retry:
             sleep=asyncio.sleep,
             reraise=True,
         )
-        sent = first.sent
         async for attempt in retrying:
             with attempt:
                 if attempt.retry_state.attempt_number == 1:
                     raise first
-                try:
-                    return await inner.call(request)
-                except Error as error:
-                    sent = error.sent = error.sent or sent
-                    raise
+                return await inner.call(request)
         raise AssertionError("tenacity ends by raising the last error.")
 
     def _is_retryable(self, error: BaseException) -> bool:

@@ -61,9 +61,9 @@ class Timeout:
         sent_before = route.sent if route else 0
         stream = await Attempt.within(limit, inner, request)
         if stream is None:
-            sent_at = route._sent_at[sent_before:] if route else (began,)
+            sent_at = route.sent_at[sent_before:] if route else (began,)
             error = _missed(deadline, limit, route, sent=bool(sent_at))
-            error._local = bool(sent_at) and sent_at[0] - began > _QUEUED_SHARE * (limit or 0)
+            error.local = bool(sent_at) and sent_at[0] - began > _QUEUED_SHARE * (limit or 0)
             raise error
         if self._silence or self._total:
             _Watch(stream, began, self._silence, self._total)

@@ -1,90 +1,66 @@
 """One HTTP exchange, in ASGI's terms."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, MutableMapping
+from collections.abc import Awaitable, Callable, MutableMapping, Sequence
 from typing import Any
 
 from svir.core.model.stored import encode
-from svir.core.wire.serve.writer import Failure
-from svir.server.refusals import Refusal
 
 AsgiMessage = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[AsgiMessage]]
 Send = Callable[[AsgiMessage], Awaitable[None]]
-RawHeaders = Iterable[tuple[bytes, bytes]]
 
-BODY_SECONDS = 30
-
-_JSON = (b"content-type", b"application/json")
-_STREAM = [
-    (b"content-type", b"text/event-stream; charset=utf-8"),
-    (b"cache-control", b"no-cache"),
-    (b"x-accel-buffering", b"no"),  # Or nginx holds the tokens back.
-]
+_JSON = {"content-type": "application/json"}
+_STREAM = {
+    "content-type": "text/event-stream; charset=utf-8",
+    "cache-control": "no-cache",
+    "x-accel-buffering": "no",  # Or nginx holds the tokens back.
+}
+_PIECE_BYTES = 256 * 1024
 
 
 class CallerLeft(Exception):
-    pass
-
-
-class Bodies:
-    """Reads bodies within a limit for each, and a total for all that are being received."""
-
-    def __init__(self, each: int, total: int) -> None:
-        self._each, self._room = each, total
-
-    async def read(self, receive: Receive, declared: bytes) -> bytes:
-        if declared.isdigit() and (len(declared) > 18 or int(declared) > self._each):
-            raise self._too_large()
-        pieces, size = [], 0
-        try:
-            async with asyncio.timeout(BODY_SECONDS):
-                while True:
-                    if (event := await receive())["type"] != "http.request":
-                        raise CallerLeft
-                    pieces.append(piece := event.get("body", b""))
-                    size, self._room = size + len(piece), self._room - len(piece)
-                    if size > self._each:
-                        raise self._too_large()
-                    if not event.get("more_body"):
-                        return b"".join(pieces)
-                    if self._room < 0:
-                        message = "The gateway is receiving too many large bodies. Try again."
-                        raise Refusal(Failure(status=503, message=message), retry_after=1)
-        except TimeoutError:
-            message = f"The body did not arrive within {BODY_SECONDS} s."
-            raise Refusal(Failure(status=408, message=message), may_retry=True) from None
-        finally:
-            self._room += size
-
-    def _too_large(self) -> Refusal:
-        message = f"The body is over {self._each} bytes."
-        return Refusal(Failure(status=413, message=message, code="request_too_large"))
+    """The caller has closed its connection, or has stopped reading for too long."""
 
 
 class ReplySender:
-    """The way back to a caller: one JSON body, or a stream that is never silent for long."""
+    """The way back to a caller: one JSON body, or a stream that is never silent for long.
+
+    Attributes:
+        headers: Sent with the status, in addition to those that describe the body.
+    """
 
     def __init__(self, send: Send) -> None:
-        self.has_begun = False
+        self.has_begun = self.has_ended = False
+        self.headers: dict[str, str] = {}
         self._send = send
         self._loop = asyncio.get_running_loop()
         self._written_at: float | None = self._loop.time()  # None during a write.
         self._timer: asyncio.TimerHandle | None = None
         self._ping: asyncio.Task[None] | None = None
+        self._sends = (
+            0  # Counts starts and ends, so it is odd while the caller is being waited for.
+        )
 
-    async def json(self, status: int, body: object, headers: RawHeaders = ()) -> None:
-        data = encode(body)
-        headers = [_JSON, (b"content-length", b"%d" % len(data)), *headers]
-        self.has_begun = True
-        await self._to_caller({"type": "http.response.start", "status": status, "headers": headers})
-        await self._to_caller({"type": "http.response.body", "body": data})
+    @property
+    def blocked_send(self) -> int | None:
+        """A number for the write that is waiting for the caller to read, or None."""
+        return self._sends if self._sends % 2 else None
 
-    async def write(self, data: bytes, headers: RawHeaders = (), *, last: bool = False) -> None:
-        """It waits for a slow caller, which is what slows the upstream."""
+    async def json(self, status: int, body: object) -> None:
+        await self.encoded_json(status, [encode(body)])
+
+    async def encoded_json(self, status: int, pieces: Sequence[bytes]) -> None:
+        """A large body goes in small writes, so that the server never holds a copy of it all."""
+        await self._start(status, _JSON | {"content-length": str(sum(map(len, pieces)))})
+        for number, piece in enumerate(pieces, 1):
+            await self._body(piece, last=number == len(pieces))
+
+    async def write(self, data: bytes, *, last: bool = False) -> None:
+        """Write to the stream. This waits for a slow caller, which is what slows the upstream."""
         self._written_at = None
         await self.pause()
-        await self._write(data, headers, last)
+        await self._write(data, last)
         self._written_at = None if last else self._loop.time()
 
     async def pause(self) -> None:
@@ -112,43 +88,81 @@ class ReplySender:
 
     async def _write_ping(self, ping: bytes) -> None:
         try:
-            await self._write(ping, (), False)
+            await self._write(ping, False)
         except CallerLeft:
             self.stop_keep_alives()
 
-    async def _write(self, data: bytes, headers: RawHeaders, last: bool) -> None:
+    async def _write(self, data: bytes, last: bool) -> None:
         if not self.has_begun:
-            self.has_begun = True
-            head = {"type": "http.response.start", "status": 200, "headers": [*_STREAM, *headers]}
-            await self._to_caller(head)
-        await self._to_caller({"type": "http.response.body", "body": data, "more_body": not last})
+            await self._start(200, _STREAM)
+        await self._body(data, last=last)
 
-    async def _to_caller(self, event: AsgiMessage) -> None:
+    async def _start(self, status: int, of_the_body: dict[str, str]) -> None:
+        self.has_begun = True
+        # An SDK shows one of these in its errors, so the call's id stands in for the vendor's.
+        ids = dict.fromkeys(("x-request-id", "request-id"), self.headers["x-svir-call-id"])
+        merged = ids | of_the_body | self.headers
+        headers = [(name.encode(), value.encode()) for name, value in merged.items()]
+        await self._to_caller({"type": "http.response.start", "status": status, "headers": headers})
+
+    async def _body(self, data: bytes, *, last: bool) -> None:
+        for start in range(0, len(data) or 1, _PIECE_BYTES):
+            end = start + _PIECE_BYTES
+            more = not last or end < len(data)
+            self.has_ended = not more
+            message = {"type": "http.response.body", "body": data[start:end], "more_body": more}
+            await self._to_caller(message)
+
+    async def _to_caller(self, message: AsgiMessage) -> None:
+        self._sends += 1
         try:
-            await self._send(event)
+            await self._send(message)
         except OSError:
             raise CallerLeft from None
+        finally:
+            self._sends += 1
 
 
 class UntilCallerLeaves:
-    """Cancels the block that it guards as soon as the caller has left, and raises `CallerLeft`."""
+    """Cancels the block that it guards as soon as the caller has left, and raises `CallerLeft`.
 
-    def __init__(self, receive: Receive) -> None:
-        self._receive = receive
+    After `expect_reading`, a caller that reads nothing for a while counts as having left.
+    """
+
+    def __init__(self, receive: Receive, reply: ReplySender) -> None:
+        self._receive, self._reply = receive, reply
         self._left = False
+        self._timer: asyncio.TimerHandle | None = None
+        self._watcher: asyncio.Task[None] | None = None
 
-    def __enter__(self) -> None:
+    def __enter__(self) -> "UntilCallerLeaves":
         task = asyncio.current_task()
         assert task is not None
         self._task, self._watcher = task, asyncio.create_task(self._watch())
+        return self
+
+    def expect_reading(self, seconds: float, blocked_before: int | None = None) -> None:
+        """Give up on the caller once a single write has waited for it for `seconds`."""
+        blocked = self._reply.blocked_send
+        if blocked is not None and blocked == blocked_before:
+            self._leave()
+        elif self._watcher is not None:
+            loop = self._task.get_loop()
+            self._timer = loop.call_later(seconds, self.expect_reading, seconds, blocked)
 
     async def _watch(self) -> None:
         while (await self._receive())["type"] != "http.disconnect":  # noqa: ASYNC110
             await asyncio.sleep(0)
-        self._left = self._task.cancel()
+        if not self._reply.has_ended:  # A server also reports a disconnect after the whole reply.
+            self._leave()
+
+    def _leave(self) -> None:
+        self._left = self._left or self._task.cancel()
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        self._watcher.cancel()
-        del self._watcher  # Its traceback leads back here.
+        for pending in (self._watcher, self._timer):
+            if pending is not None:
+                pending.cancel()
+        self._watcher = self._timer = None  # Each leads back here.
         if self._left and not self._task.uncancel():
             raise CallerLeft from None

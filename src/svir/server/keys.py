@@ -1,29 +1,26 @@
-"""Who is calling."""
+"""Finding out who is calling, from the key in a request."""
 
-import inspect
 from collections.abc import Awaitable, Callable, Mapping
-from functools import partial
 from hashlib import sha256
 from typing import Any
 
-from svir.core.errors import ConfigError
+from svir.core.errors import AuthenticationError, ConfigError, RejectedError
 from svir.core.model.headers import KEY_HEADERS, Headers, Secret, trim
-from svir.core.runtime.forks import PerProcess
-from svir.core.runtime.threads import Threads
 from svir.core.tracebacks import handles_credentials
-from svir.server.refusals import refusal
+from svir.server.hooks import Hook
+from svir.server.refusals import refusal, refusal_for, unavailable
 
 Context = Mapping[str, Any]
 Check = Callable[[str, Mapping[str, str]], Context | Awaitable[Context | None] | None]
 Authenticate = Mapping[str, Context] | Check | None
 
+_BARE_KEY_HEADERS = (b"x-api-key", b"api-key", b"x-goog-api-key")
 _SECRET_HEADERS = KEY_HEADERS | {"cookie", "proxy-authorization"}
 
 
 class Keys:
     def __init__(self, authenticate: Authenticate) -> None:
-        self._check = authenticate if callable(authenticate) else None
-        self._threads = PerProcess(Threads)
+        self._check = Hook(authenticate, "authenticate") if callable(authenticate) else None
         # By digest, so that a look-up's time says nothing of a key, and none is kept.
         self._contexts: dict[bytes, Context] | None = None
         if isinstance(authenticate, Mapping):
@@ -33,7 +30,7 @@ class Keys:
 
     @handles_credentials
     async def context_of(self, headers: Mapping[bytes, bytes]) -> Context:
-        keys = _keys_in(headers)
+        keys = keys_in(headers)
         if self._check is not None:
             context = await self._ask(self._check, Secret(next(iter(keys), "")), headers)
         elif self._contexts is not None:
@@ -50,18 +47,29 @@ class Keys:
             )
         return context
 
-    async def _ask(self, check: Check, key: str, raw: Mapping[bytes, bytes]) -> object:
+    async def _ask(self, check: Hook, key: str, raw: Mapping[bytes, bytes]) -> object:
         texts = ((name.decode("latin-1"), value.decode("latin-1")) for name, value in raw.items())
         headers = Headers({name: Secret(v) if name in _SECRET_HEADERS else v for name, v in texts})
-        ask = partial(check, key, headers)
-        result = ask() if inspect.iscoroutinefunction(check) else await self._threads.get().run(ask)
-        return await result if inspect.isawaitable(result) else result
+        try:
+            return await check(key, headers)
+        except AuthenticationError as error:
+            said = str(error).replace(key, "[key]") if key else str(error)
+            raise refusal(401, said, "invalid_api_key") from None
+        except RejectedError as error:
+            raise refusal_for(error) from None
+        except Exception as error:
+            check.log_failure(error, secrets=[*keys_in(raw), *_secrets_in(headers)])
+            raise unavailable("check keys", "authentication_unavailable") from None
 
 
-def _keys_in(headers: Mapping[bytes, bytes]) -> list[str]:
+def _secrets_in(headers: Headers) -> list[str]:
+    return [value for value in headers.values() if isinstance(value, Secret)]
+
+
+def keys_in(headers: Mapping[bytes, bytes]) -> list[str]:
     scheme, _, token = headers.get(b"authorization", b"").strip().partition(b" ")
     bearer = token if scheme.lower() == b"bearer" else b""
-    sent = bearer, headers.get(b"x-api-key", b""), headers.get(b"api-key", b"")
+    sent = bearer, *(headers.get(name, b"") for name in _BARE_KEY_HEADERS)
     return [key for each in sent if each and (key := trim(each.decode(errors="replace")))]
 
 

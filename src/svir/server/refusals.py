@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Mapping
 from urllib.parse import urlsplit
 
 from svir.core.errors import Error, ErrorKind, RejectedError
@@ -16,6 +17,7 @@ _UPSTREAM = {
     ErrorKind.TRUNCATED_STREAM: "The model's answer broke off before its end.",
     ErrorKind.RESPONSE_LIMIT: "The model's answer is over one of the gateway's limits.",
 }
+OVERLOADED = "overloaded_error"
 _UNAVAILABLE = ("circuit_open", "store_unavailable")
 
 
@@ -23,22 +25,28 @@ class Refusal(Exception):
     """A reply that is not an answer. `may_retry` is false for what another try cannot change."""
 
     def __init__(
-        self, failure: Failure, *, retry_after: float | None = None, may_retry: bool = False
+        self,
+        failure: Failure,
+        *,
+        retry_after: float | None = None,
+        may_retry: bool = False,
+        headers: Mapping[str, str] | None = None,
     ) -> None:
         self.failure = failure
         self.retry_after = retry_after if retry_after and math.isfinite(retry_after) else None
         self.may_retry = (
             may_retry if self.retry_after is None else self.retry_after <= _LONGEST_USEFUL_WAIT
         )
+        self._headers = headers or {}
 
-    def headers(self, *, was_retried: bool) -> list[tuple[bytes, bytes]]:
-        headers = [] if self.may_retry and not was_retried else [(b"x-should-retry", b"false")]
+    def headers(self, *, was_retried: bool) -> dict[str, str]:
+        headers = dict(self._headers)
+        if was_retried or not self.may_retry:
+            headers["x-should-retry"] = "false"
         if self.retry_after is not None:
-            headers.append((b"retry-after", b"%d" % max(math.ceil(self.retry_after), 0)))
+            headers["retry-after"] = str(max(math.ceil(self.retry_after), 0))
         if self.failure.status == 401:
-            headers.append((b"www-authenticate", b"Bearer"))
-        if self.failure.status == 408:
-            headers.append((b"connection", b"close"))
+            headers["www-authenticate"] = "Bearer"
         return headers
 
 
@@ -46,9 +54,23 @@ def refusal(status: int, message: str, code: str | None = None) -> Refusal:
     return Refusal(Failure(status=status, message=message, code=code))
 
 
+def unavailable(what: str, code: str) -> Refusal:
+    """For a passing fault in something that the gateway depends on."""
+    message = f"The gateway cannot {what} for now. Try again."
+    return Refusal(Failure(status=503, message=message, code=code), may_retry=True)
+
+
+def unknown_model(model: str) -> Refusal:
+    """The same words as a Router's, so that a denied model looks like an unknown one."""
+    message = f"There is no route for the model {model[:100]!r}. Check its name."
+    return refusal_for(RejectedError(message, reason="no_route"))
+
+
 def refusal_for(error: Exception) -> Refusal:
     if isinstance(error, Refusal):
         return error
+    if isinstance(error, MemoryError):
+        return unavailable("hold this request", "overloaded")
     if not isinstance(error, Error) or error.kind is ErrorKind.CONFIG:
         return refusal(500, "The gateway failed. Its log has the cause.", "internal_error")
     status, message, code = _rejection(error) if isinstance(error, RejectedError) else _cause(error)
@@ -92,6 +114,8 @@ def _cause(error: Error) -> tuple[int, str, str | None]:
         return 504, "The model did not answer in time.", kind.value
     if kind is ErrorKind.CLOSED:
         return 503, "The gateway is shutting down. Try again.", kind.value
+    if kind is ErrorKind.SERVER and (error.status == 529 or "overloaded" in (error.code or "")):
+        return 503, "The model is overloaded. Try again later.", OVERLOADED
     return 502, _UPSTREAM.get(kind, "The model's provider failed."), "upstream_error"
 
 

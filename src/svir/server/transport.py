@@ -1,17 +1,16 @@
-"""An httpx2 transport that streams from an ASGI app. httpx2's own waits for the whole body."""
+"""httpx2 transports that stream from an ASGI app. httpx2's own waits for the whole body."""
 
 import asyncio
-import re
 import weakref
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 
 import httpx2
 
+from svir import BlockingClient
 from svir.server.asgi import AsgiMessage, Receive, Send
+from svir.server.routes import route_within
 
 App = Callable[[AsgiMessage, Receive, Send], Awaitable[None]]
-
-_ROUTE = re.compile(r"/(chat/completions|responses|messages(/count_tokens)?|embeddings|models)/?$")
 
 
 class AppTransport(httpx2.AsyncBaseTransport):
@@ -20,11 +19,11 @@ class AppTransport(httpx2.AsyncBaseTransport):
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        route = _ROUTE.search(request.url.path)
         scope = {
             "type": "http",
             "method": request.method,
-            "path": route[0] if route else request.url.path,
+            "path": route_within(request.method, request.url.path),
+            "query_string": request.url.query,
             "headers": [(name.lower(), value) for name, value in request.headers.raw],
         }
         incoming: asyncio.Queue[AsgiMessage] = asyncio.Queue()
@@ -54,6 +53,39 @@ class AppTransport(httpx2.AsyncBaseTransport):
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
+
+
+class BlockingAppTransport(httpx2.BaseTransport):
+    """Runs an `AppTransport` on a blocking client's loop, with the caller's context variables."""
+
+    def __init__(self, transport: AppTransport, client: BlockingClient) -> None:
+        self._transport, self._client = transport, client
+
+    def handle_request(self, request: httpx2.Request) -> httpx2.Response:
+        request.read()
+        reply = self._client.run(self._transport.handle_async_request(request))
+        assert isinstance(reply.stream, _Body)
+        body = _BlockingBody(reply.stream, self._client)
+        return httpx2.Response(reply.status_code, headers=reply.headers, stream=body)
+
+    def close(self) -> None:
+        try:
+            self._client.run(self._transport.aclose())
+        finally:
+            self._client.close()
+
+
+class _BlockingBody(httpx2.SyncByteStream):
+    def __init__(self, body: "_Body", client: BlockingClient) -> None:
+        self._body, self._client = body, client
+
+    def __iter__(self) -> Iterator[bytes]:
+        while (event := self._client.run(self._body.next_event())).get("more_body"):
+            yield event["body"]
+        yield event["body"]
+
+    def close(self) -> None:
+        self._client.run(self._body.aclose())
 
 
 class _Body(httpx2.AsyncByteStream):

@@ -1,16 +1,16 @@
 """A call that a layer may race or give up on."""
 
 import asyncio
-import weakref
 from collections.abc import Coroutine
 from functools import partial
 from typing import Any
 
-from svir.core.call.record import current_record
+from svir.core.call.scope import current_call
 from svir.core.errors import ClosedError
 from svir.core.model.request import Request
 from svir.core.runtime.cancellation import CancelScope, GuardedTask
 from svir.core.runtime.clock import Deadline
+from svir.core.runtime.holds import Hold
 from svir.core.service import Service
 from svir.core.stream.event_stream import EventStream, hand_over
 
@@ -27,21 +27,10 @@ class Attempt:
         self._call = GuardedTask(partial(inner.call, request), EventStream.aclose)
         self._creator = id(asyncio.current_task())
         self._taken = False
-        self._holder: weakref.ref[asyncio.Task[Any]] | None = None
-        if (record := current_record.get()) and record.is_running:
-            record.at_end.append(self._abandon_unless_held)
-        self._hold()
-
-    def _hold(self) -> None:
-        self._holder = weakref.ref(task) if (task := asyncio.current_task()) else None
-
-    def _abandon_unless_held(self, _: object = None) -> None:
-        if self._taken or self._call.abandoned:
-            return
-        if (holder := self._holder and self._holder()) and not holder.done():
-            holder.add_done_callback(self._abandon_unless_held)
-        else:
-            self._call.abandon().close()
+        self._hold = Hold(partial(_abandon, self._call))
+        self._hold.take()
+        if (call := current_call()) is not None:
+            call.close_at_end(self._hold)
 
     async def ends_within(self, seconds: float | None) -> bool:
         """Whether the first event or an error comes in time. If not, the attempt goes on.
@@ -49,7 +38,7 @@ class Attempt:
         Any number of tasks may wait. If the one that made the attempt is cancelled here, the
         attempt is abandoned.
         """
-        self._hold()
+        self._hold.take()
         try:
             return await self._call.wait(seconds)
         except asyncio.CancelledError:
@@ -59,7 +48,7 @@ class Attempt:
 
     async def result(self) -> EventStream:
         """The stream, which is then yours, or the error. Cancelling this abandons the attempt."""
-        self._hold()
+        self._hold.take()
         try:
             await self._call.wait()
         except asyncio.CancelledError:
@@ -68,6 +57,7 @@ class Attempt:
         if self._call.abandoned:
             raise ClosedError("The attempt was abandoned, so it has no result.")
         self._taken = True
+        self._hold.release()
         return hand_over(self._call.task.result())
 
     def abandon(self) -> Coroutine[Any, Any, object]:
@@ -75,6 +65,7 @@ class Attempt:
 
         A stream that `result` has returned is left alone, so this suits a `finally`.
         """
+        self._hold.release()
         return self._call.wait() if self._taken else self._call.abandon()
 
     @staticmethod
@@ -90,3 +81,7 @@ class Attempt:
         finally:
             if deadline is not None:
                 deadline.cancel()
+
+
+def _abandon(call: GuardedTask[EventStream]) -> None:
+    call.abandon().close()  # Nobody waits for the cleanup.

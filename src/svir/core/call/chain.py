@@ -1,124 +1,97 @@
-"""The links between a client's layers, which keep the call's record up to date."""
+"""The links between a client's layers. Each opens a scope, and the last records the attempt."""
 
-from collections.abc import Iterable
-from contextvars import ContextVar
+from collections.abc import Awaitable, Iterable
 
-from svir.core.call.meters import Ledger, Meter, current_meter, open_ledgers
-from svir.core.call.origin import current_origin
-from svir.core.call.record import Record, current_record
+from svir.core.call.attempt_record import AttemptRecord
+from svir.core.call.scope import Call, Scope, current_scope
+from svir.core.errors import Error
 from svir.core.model.request import Request
-from svir.core.route import Route
-from svir.core.runtime import clock
 from svir.core.service import Layer, Service, not_a_stream
+from svir.core.snapshots import Snapshot, snapshot_of
 from svir.core.stream.event_stream import EventStream, channel_of
 
 
-def build_chain(layers: Iterable[Layer], end: "ToClient | ToService") -> Service:
-    chain: Service = _Link(end)
-    for layer in reversed(list(layers)):
-        chain = _Link(layer.wrap(chain))
-    return chain
+class Link:
+    """What a layer gets as `inner`: the next layer, in a scope of its own."""
 
-
-class _Link:
-    def __init__(self, inner: Service) -> None:
-        self._inner = inner
+    def __init__(self, inner: Service, described: object, rest: "Link | None") -> None:
+        self._inner, self._described, self._rest = inner, described, rest
 
     async def call(self, request: Request) -> EventStream:
-        stream = await self._inner.call(request)
-        if not isinstance(stream, EventStream):
-            raise not_a_stream("A layer or the service", stream)
-        if record := _record_for(request):
-            record.adopt(channel := channel_of(stream))
-            channel.charges = record.ledger.charges
-        return stream
-
-
-class ToClient:
-    """The client counts the attempt, unless it takes the request for another call."""
-
-    def __init__(self, client: Service) -> None:
-        self._client = client
-
-    async def call(self, request: Request) -> EventStream:
-        if (record := _record_for(request)) is None or record is Record.of(request):
-            return await self._client.call(request)
-        _count_as_sent(record.route)
-        token = current_meter.set(Meter(request, None, record.model))  # See `take_over`.
+        token = current_scope.set(scope := Scope.open_for(request))
         try:
-            return await self._client.call(request)
-        finally:
-            current_meter.reset(token)
-
-
-class ToService:
-    def __init__(self, service: Service, endpoint: str | None, provider: str | None) -> None:
-        self._service = service
-        self._where = endpoint, provider
-
-    async def call(self, request: Request) -> EventStream:
-        if (record := _record_for(request)) is None:
-            return await self._service.call(request)
-        route = record.route
-        _count_as_sent(route)
-        if record is not Record.of(request):
-            return await self._metered(request, record)
-        route.attempts += 1
-        route.endpoint, route.provider = self._where
-        if origin := current_origin.get():
-            origin.reached(route)
-        token = _unconfirmed.set([record])
-        try:
-            return await self._metered(request, record)
-        finally:
-            _unconfirmed.reset(token)
-
-    async def _metered(self, request: Request, record: Record) -> EventStream:
-        token = current_meter.set(meter := Meter(request, self._where[1], record.model))
-        for ledger in {*open_ledgers.get(), record.ledger}:
-            ledger.meters.append(meter)
-        try:
-            stream = await self._service.call(request)
-        except Exception as error:
-            meter.failed(error)
+            stream = await self._enter(request, scope)
+        except Error as error:
+            error.sent = error.sent or any(each.may_have_left for each in scope.attempts)
+            error.call_id = scope.call.route.id if scope.call else error.call_id
             raise
         finally:
-            current_meter.reset(token)
-        if isinstance(stream, EventStream):
-            meter.started(stream)
+            current_scope.reset(token)
+            if scope.call is not None:
+                scope.call.broadcasts.deliver()
+        if not isinstance(stream, EventStream):
+            raise not_a_stream("A layer or the service", stream)
+        if (call := scope.call) is not None:
+            channel = channel_of(stream)
+            channel.belong_to(call.route.id, call.charges)
+            call.close_at_end(channel.take_hold())
+        return stream
+
+    def _enter(self, request: Request, scope: Scope) -> Awaitable[EventStream]:
+        return self._inner.call(request)
+
+    def snapshot(self) -> Snapshot:
+        """The present state of everything from here inward, as `Client.snapshot` gives it."""
+        return snapshot_of(self._described) + (self._rest.snapshot() if self._rest else [])
+
+
+class LinkToClient(Link):
+    """The last link of a client that is built on another, which records the attempt."""
+
+    def __init__(self, client: Service) -> None:
+        super().__init__(client, client, None)
+
+    def _enter(self, request: Request, scope: Scope) -> Awaitable[EventStream]:
+        scope.is_past_the_layers = True
+        return self._inner.call(request)
+
+
+class LinkToService(Link):
+    """The last link before a service, where a request becomes an attempt."""
+
+    def __init__(self, service: Service, endpoint: str | None, provider: str | None) -> None:
+        super().__init__(service, service, None)
+        self._where = endpoint, provider
+
+    async def _enter(self, request: Request, scope: Scope) -> EventStream:
+        if (call := scope.call) is None:
+            return await self._inner.call(request)
+        call_id = call.route.id if Call.of(request) is call else None
+        attempt = AttemptRecord(request, call_id, call.model, *self._where)
+        scope.is_past_the_layers, scope.service_attempt = True, attempt
+        scope.add(attempt)
+        call.broadcasts.deliver()
+        try:
+            stream = await self._inner.call(request)
+            if not isinstance(stream, EventStream):
+                raise not_a_stream("A layer or the service", stream)
+        except BaseException as error:
+            attempt.failed(error)
+            scope.attempt_changed(has_ended=True)
+            raise
+        attempt.started(stream)
+        if not attempt.has_ended:
+
+            def ended(_: object) -> None:
+                attempt.end()
+                scope.attempt_changed(has_ended=True)
+
+            stream.on_end(ended)
         return stream
 
 
-def _count_as_sent(route: Route) -> None:
-    route.sent += 1
-    route._sent_at += (clock.now(),)
-
-
-# A service such as Balance looks like the end of the chain, until it calls another client.
-_unconfirmed: ContextVar[list[Record] | None] = ContextVar("svir.attempt", default=None)
-
-
-def retract_attempt(record: Record) -> None:
-    """The service that was taken for the end of the chain has passed the request on."""
-    if (counted := _unconfirmed.get()) and record in counted:
-        counted.clear()
-        record.route.attempts -= 1
-        record.route.sent -= 1
-        record.route._sent_at = record.route._sent_at[:-1]
-
-
-def take_over(record: Record, *, is_new: bool) -> tuple[Ledger, ...]:
-    """The ledgers for a call that is entering a client.
-
-    If a service is passing it on, this client's attempts are billed in the place of that one. A
-    layer's side call is another call, and is billed apart.
-    """
-    if meter := current_meter.get():
-        meter.is_billable = False
-    if not is_new:
-        return open_ledgers.get()
-    return (*open_ledgers.get(), record.ledger) if meter else (record.ledger,)
-
-
-def _record_for(request: Request) -> Record | None:
-    return (isinstance(request, Request) and Record.of(request)) or current_record.get()
+def build_chain(layers: Iterable[Layer], end: Link) -> Link:
+    chain = end
+    for layer in reversed(list(layers)):
+        chain = Link(layer.wrap(chain), layer, chain)
+    return chain

@@ -1,19 +1,21 @@
 """The same calls without `await`. Nothing is written twice: these wrap the async ones."""
 
+import inspect
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, Protocol, Self, TypeVar, Unpack
 
-from svir.core.errors import ClosedError
+from svir.core.errors import ClosedError, ConfigError
 from svir.core.model.completion import Completion
 from svir.core.model.embeddings import Embeddings
 from svir.core.model.events import Event
 from svir.core.model.listing import Model
-from svir.core.model.request import Request
+from svir.core.model.request import Request, RequestFields
 from svir.core.model.values import Duration
-from svir.core.outcome import Response
+from svir.core.outcome import Outcome, Response
 from svir.core.runtime.background import Background
 from svir.core.runtime.forks import PerProcess
 from svir.core.service import Layer, Service
+from svir.core.snapshots import Snapshot
 from svir.core.stream.event_stream import EventStream
 from svir.core.tracebacks import handles_credentials
 
@@ -22,6 +24,8 @@ T = TypeVar("T")
 
 class _AsyncClient(Service, Protocol):
     async def complete(self, request: Request) -> Completion: ...
+    async def parse(self, request: Request, into: type[T], *, retries: int) -> T: ...
+    def snapshot(self) -> Snapshot: ...
     async def embed(
         self,
         model: str,
@@ -32,7 +36,7 @@ class _AsyncClient(Service, Protocol):
     ) -> Embeddings: ...
     async def models(self, *, headers: Mapping[str, str] | None = None) -> list[Model]: ...
     def with_layers(self, *layers: Layer) -> "_AsyncClient": ...
-    def with_settings(self, **fields: Any) -> "_AsyncClient": ...
+    def with_settings(self, **fields: Unpack[RequestFields]) -> "_AsyncClient": ...
     async def aclose(self, grace: Duration | None = None) -> None: ...
 
 
@@ -60,6 +64,10 @@ class BlockingClient:
         """Make the call, and return the whole answer."""
         return self._run(lambda: self._client.complete(request))
 
+    def parse(self, request: Request, into: type[T], *, retries: int = 2) -> T:
+        """Make the call, and return the answer as a type. See `Client.parse`."""
+        return self._run(lambda: self._client.parse(request, into, retries=retries))
+
     def embed(
         self,
         model: str,
@@ -78,12 +86,22 @@ class BlockingClient:
         """The models that the server offers."""
         return self._run(lambda: self._client.models(headers=headers))
 
+    def run(self, awaitable: Awaitable[T], /) -> T:
+        """Wait for any awaitable on this client's loop, such as `tools.run(calls)`."""
+        if not inspect.isawaitable(awaitable):
+            raise ConfigError(f"run takes an awaitable, not {type(awaitable).__name__}.")
+        return self._run(lambda: awaitable)
+
+    def snapshot(self) -> Snapshot:
+        """The stack's present state. See `Client.snapshot`."""
+        return self._client.snapshot()
+
     def with_layers(self, *layers: Layer) -> "BlockingClient":
         """A cheap new client with these layers outside the present ones."""
         return BlockingClient(self._client.with_layers(*layers), self._background, self)
 
     @handles_credentials
-    def with_settings(self, **fields: Any) -> "BlockingClient":
+    def with_settings(self, **fields: Unpack[RequestFields]) -> "BlockingClient":
         """A cheap new client that replaces these fields of every request."""
         return BlockingClient(self._client.with_settings(**fields), self._background, self)
 
@@ -129,6 +147,17 @@ class BlockingStream:
     def completion(self) -> Completion:
         """Read the rest and return the whole answer. Asked again, it returns the same result."""
         return self._read(self._stream.completion)
+
+    def on_end(self, callback: Callable[[Outcome], object], /) -> None:
+        """Call a function exactly once when the stream ends, or now if it has.
+
+        It runs on the client's loop, so it must not block, and must not refer to this stream.
+        """
+
+        async def add() -> None:
+            self._stream.on_end(callback)
+
+        self._read(add)
 
     def close(self) -> None:
         """Cancel the request, close its connection and wait for the layers to clean up."""

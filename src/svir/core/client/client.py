@@ -5,23 +5,26 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import timedelta
 from functools import partial
-from typing import TYPE_CHECKING, Any, NoReturn, Self, Unpack
+from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar, Unpack
 
-from svir.core.call.chain import ToClient, ToService, build_chain
+from svir.core.call.chain import LinkToClient, LinkToService, build_chain
+from svir.core.call.scope import Call
 from svir.core.client.blocking import BlockingClient
 from svir.core.client.embed import USUAL_BATCH, embed
 from svir.core.client.open_calls import OpenCalls
+from svir.core.client.parse import parse
 from svir.core.client.pending_stream import PendingStream
 from svir.core.errors import ConfigError, UnsupportedError
 from svir.core.model.completion import Completion
 from svir.core.model.embeddings import Embeddings
 from svir.core.model.limits import Limits
 from svir.core.model.listing import Model
-from svir.core.model.request import Request
+from svir.core.model.request import Request, RequestFields
 from svir.core.model.values import Duration, expect, optional_seconds
 from svir.core.runtime.background import Background
 from svir.core.runtime.threads import Threads
 from svir.core.service import Layer, Service, layer
+from svir.core.snapshots import Snapshot
 from svir.core.stream.event_stream import EventStream
 from svir.core.tracebacks import handles_credentials
 from svir.core.transport import aws
@@ -35,6 +38,8 @@ from svir.core.wire.read.think import ThinkMode
 
 if TYPE_CHECKING:
     from svir.core.transport.options import HttpAuth, HttpClient
+
+T = TypeVar("T")
 
 _DEFAULT_LIMITS = Limits()
 
@@ -60,7 +65,7 @@ class Client:
         self._where: tuple[str | None, str | None] = parent._where if parent else (None, None)
         if isinstance(service, HttpService):
             self._where = service.endpoint, service.provider
-        end = ToClient(parent) if parent else ToService(service, *self._where)
+        end = LinkToClient(parent) if parent else LinkToService(service, *self._where)
         self._chain = build_chain(self._layers, end)
 
     @classmethod
@@ -201,8 +206,26 @@ class Client:
 
     async def complete(self, request: Request) -> Completion:
         """The whole answer. It is streamed all the same, so every deadline applies."""
+        expect(Request, request, "The request")
+        if (call := Call.of(request)) is None:
+            call = Call(request.model, streamed=False)
+            request = call.mark(request)
         async with await self.call(request) as stream:
             return await stream.completion()
+
+    async def parse(self, request: Request, into: type[T], *, retries: int = 2) -> T:
+        """The answer as a dataclass, TypedDict, msgspec or pydantic type.
+
+        It sets `response_format`, unless the request has one. If an answer does not fit, it shows
+        the model the error and asks again, in a new call. It raises `InvalidDataError` after
+        `retries`, or at once if the answer did not finish with `stop`.
+        """
+
+        # In a tuple, since `run` takes None to mean that the client was closed.
+        async def work() -> tuple[T]:
+            return (await parse(self.complete, request, into, retries),)
+
+        return (await self._calls.run(work))[0]
 
     async def embed(
         self,
@@ -232,12 +255,20 @@ class Client:
         """The models that the server offers, from all pages. This passes through no layer."""
         return await self._calls.run(partial(self._list_models, headers))
 
+    def snapshot(self) -> Snapshot:
+        """The stack's present state as JSON-ready data: a list of mappings, outermost first.
+
+        Each has the name of a layer or the service under "layer", and whatever that object's own
+        `snapshot()` method returns, such as a breaker's "state" or a queue's "waiting".
+        """
+        return self._chain.snapshot()
+
     def with_layers(self, *layers: Layer) -> "Client":
         """A cheap new client with these layers outside the present ones. It shares connections."""
         return Client(self, layers)
 
     @handles_credentials
-    def with_settings(self, **fields: Any) -> "Client":
+    def with_settings(self, **fields: Unpack[RequestFields]) -> "Client":
         """A cheap new client that replaces these fields of every request, outside all its layers.
 
         For example, `with_settings(model="gpt-5", seed=None)` suits another vendor's fallback.

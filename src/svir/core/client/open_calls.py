@@ -3,13 +3,10 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from contextvars import ContextVar
 from functools import partial
 from typing import Any, TypeVar
 
-from svir.core.call.chain import retract_attempt, take_over
-from svir.core.call.meters import Ledger, current_meter, open_ledgers
-from svir.core.call.record import Record, current_record
+from svir.core.call.scope import Call, Scope, current_call, current_scope, marked_with
 from svir.core.errors import ClosedError
 from svir.core.model.request import Request
 from svir.core.runtime.cancellation import CancelScope, guarded_task
@@ -20,8 +17,6 @@ from svir.core.stream.end_callbacks import in_an_end_callback
 from svir.core.stream.event_stream import EventStream, channel_of, hand_over
 
 T = TypeVar("T")
-
-_current_work: "ContextVar[_OpenCall | None]" = ContextVar("svir.work", default=None)
 
 
 class OpenCalls:
@@ -36,44 +31,54 @@ class OpenCalls:
         self, chain: Service, request: Request, endpoint: str | None, provider: str | None
     ) -> EventStream:
         """Pass a request through the layers, as a new call or as part of the one it belongs to."""
-        joined = Record.of(request)
-        record = joined or Record(request.model)
-        if joined:
-            retract_attempt(record)
-        else:
-            request = record.marked(request)
-        ledgers = take_over(record, is_new=not joined)
-        call = self._admit(record)
-        if not record.route.attempts:
-            record.route.endpoint, record.route.provider = endpoint, provider
-        sent = record.route.sent
+        outer, call = current_scope.get(), Call.of(request)
+        # A layer's background task may still be passing on the request of a call that has ended.
+        is_outers = outer is not None and outer.call and outer.call is marked_with(request)
+        charged_to = (
+            outer if outer is not None and (is_outers or outer.is_past_the_layers) else None
+        )
+        if call is None:
+            call = Call(request.model, streamed=_is_streamed(charged_to))
+            request = call.mark(request)
+        is_new, open_call = not call.has_begun, self._admit(call)
+        scope = call.begin(charged_to) if is_new else Scope.open_for(request)
+        attempt = outer.service_attempt if outer else None
+        if outer is not None and attempt is not None:
+            number = attempt.calling(with_its_request=bool(is_outers))
+            outer.attempt_changed()
+        if not call.route.attempts:
+            call.route.endpoint, call.route.provider = endpoint, provider
         try:
             # A new call has its own task, so that no frame of it can lead to the caller's handle.
-            stream = await call.scope.run(
-                partial(call.run, chain, request, ledgers, is_new=not joined),
+            stream = await open_call.canceller.run(
+                partial(open_call.run, chain, request, scope, is_new=is_new),
                 EventStream.aclose,
-                own_task=not joined,
+                own_task=is_new,
             )
         finally:
-            if not call.begun:
-                call.finish()
+            if not open_call.has_run:
+                open_call.finish()
+                if is_new:
+                    await call.fail()
         if stream is None:
-            raise _closed_client(sent=record.route.sent > sent)
-        if not joined and guarded_task() and (outer := current_record.get()):
-            outer.adopt(channel_of(stream))  # A layer's side call, which the layer may forget.
+            raise _closed_client(call, sent=any(each.may_have_left for each in scope.attempts))
+        if attempt is not None:
+            attempt.was_answered(number, channel_of(stream))
+        if is_new and outer is not None and outer.call is not None and guarded_task():
+            outer.call.close_at_end(channel_of(stream).take_hold())  # The layer may forget it.
         return hand_over(stream)
 
     async def run(self, work: Callable[[], Awaitable[T]]) -> T:
         """Do some work that closing treats as one call, with the calls that it makes."""
-        call = self._admit(None)
-        token = _current_work.set(call)
+        open_call = self._admit(None)
         try:
-            result: T | None = await call.scope.run(work, lambda _: asyncio.sleep(0), own_task=True)
+            result: T | None = await open_call.canceller.run(
+                partial(open_call.run_work, work), lambda _: asyncio.sleep(0), own_task=True
+            )
         finally:
-            _current_work.reset(token)
-            call.finish()
+            open_call.finish()
         if result is None:
-            raise _closed_client(sent=True)
+            raise _closed_client(None, sent=True)
         return result
 
     async def drain(self, seconds: float | None) -> None:
@@ -88,18 +93,19 @@ class OpenCalls:
         self._closed = True
         await self._on_each_loop(self._end_all)
 
-    def _admit(self, record: Record | None) -> "_OpenCall":
-        if self._closed or any(each._refuses(record) for each in self._family if each._draining):
-            raise _closed_client(sent=False)
+    def _admit(self, call: Call | None) -> "_OpenCall":
+        if self._closed or any(each._refuses(call) for each in self._family if each._draining):
+            raise _closed_client(call, sent=False)
         # A parent's grace covers this call between its attempts too, when none is in the parent.
-        family = [each for each in self._family if each is self or not each._draining]
-        return _OpenCall(self, record, [each._open.get() for each in family])
+        return _OpenCall(
+            self, call, [each._open.get() for each in self._family if not each._closed]
+        )
 
-    def _refuses(self, record: Record | None) -> bool:
-        """During the grace, whatever is no part of an open call or of some open work."""
-        records, work = {record, current_record.get()} - {None}, _current_work.get()
-        calls = self._open.get().copy()
-        return not (self._closed or work in calls or any(each.record in records for each in calls))
+    def _refuses(self, call: Call | None) -> bool:
+        """While draining, refuse a call that is not part of one already in progress."""
+        calls, task = {call, current_call()} - {None}, asyncio.current_task()
+        in_progress = self._open.get().copy()
+        return not (self._closed or any(c.call in calls or c.task is task for c in in_progress))
 
     async def _on_each_loop(self, work: Callable[[], Awaitable[None]]) -> None:
         for loop in {call.loop for call in self._open.get().copy()}:
@@ -124,14 +130,16 @@ class OpenCalls:
 
 
 class _OpenCall:
+    """One client's part in a call. It is in the lists of that client and of its parents."""
+
     def __init__(
-        self, client: OpenCalls, record: Record | None, lists: list[dict["_OpenCall", None]]
+        self, client: OpenCalls, call: Call | None, lists: list[dict["_OpenCall", None]]
     ) -> None:
-        self.client, self.record = client, record
+        self.client, self.call = client, call
         self.loop = asyncio.get_running_loop()
-        self.scope = CancelScope()
-        self.end: Callable[[], None] = self.scope.cancel
-        self.begun = False
+        self.canceller = CancelScope()
+        self.end: Callable[[], None] = self.canceller.cancel
+        self.has_run = False
         self.task: asyncio.Task[Any] | None = None  # While it is in the layers.
         self._lists = lists
         self._waiters: list[asyncio.Future[None]] = []
@@ -139,17 +147,17 @@ class _OpenCall:
             calls[self] = None
 
     async def run(
-        self, chain: Service, request: Request, ledgers: tuple[Ledger, ...], *, is_new: bool
+        self, chain: Service, request: Request, scope: Scope, *, is_new: bool
     ) -> EventStream:
-        assert self.record is not None
-        self.begun, self.task = True, asyncio.current_task()
-        tokens = current_record.set(self.record), open_ledgers.set(ledgers), current_meter.set(None)
+        assert self.call is not None
+        self.has_run, self.task = True, asyncio.current_task()
+        token = current_scope.set(scope)
         try:
             stream = await chain.call(request)
         except (Exception, asyncio.CancelledError):
             try:
                 if is_new:
-                    await self.record.fail()
+                    await self.call.fail()
             finally:
                 self.finish()
             raise
@@ -158,14 +166,20 @@ class _OpenCall:
             raise
         finally:
             self.task = None
-            for token in tokens:
-                token.var.reset(token)  # type: ignore[arg-type]
+            current_scope.reset(token)
         channel = channel_of(stream)
         self.end = channel.close
         channel.after_cleanup(self.finish)
         if is_new:
-            self.record.answer(channel)
+            self.call.answer(channel)
         return stream
+
+    async def run_work(self, work: Callable[[], Awaitable[T]]) -> T:
+        self.task = asyncio.current_task()
+        try:
+            return await work()
+        finally:
+            self.task = None
 
     def finish(self) -> None:
         while self._lists:
@@ -178,5 +192,13 @@ class _OpenCall:
             await waiter
 
 
-def _closed_client(*, sent: bool) -> ClosedError:
-    return ClosedError("The client was closed. Make a new one.", sent=sent)
+def _is_streamed(charged_to: Scope | None) -> bool:
+    """A request that a layer rebuilt and passed to `inner` still has the same caller."""
+    if charged_to is None or charged_to.call is None or charged_to.service_attempt is not None:
+        return True
+    return charged_to.call.route.streamed
+
+
+def _closed_client(call: Call | None, *, sent: bool) -> ClosedError:
+    call_id = call.route.id if call else None
+    return ClosedError("The client was closed. Make a new one.", sent=sent, call_id=call_id)

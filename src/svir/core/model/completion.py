@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 import msgspec
 
 from svir.core.errors import ConfigError, InvalidDataError
+from svir.core.model.copies import unchecked_copy
 from svir.core.model.loose_json import read_answer
 from svir.core.model.parts import (
     Native,
@@ -67,6 +68,30 @@ class Usage(Stored):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Charge:
+    """One attempt that a vendor may bill.
+
+    Attributes:
+        provider: Who was called, if that is known.
+        model: The one that answered, or else the one asked for.
+        usage: What the server reported, or else an estimate from the request and what came.
+        estimated: Whether any of it is an estimate.
+        asked_for: The model in the attempt's request, and then the one that the caller named.
+        assumed_output: The part of `usage.output` that was never received. It stands for hidden
+            reasoning in the pauses of an answer that was cut short.
+    """
+
+    provider: str | None
+    model: str
+    usage: Usage
+    estimated: bool = False
+    asked_for: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    assumed_output: int = field(default=0, compare=False, repr=False)
+
+    __setstate__ = restore
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Timing(Stored):
     """Seconds from the response's headers to the first and the last piece of text or reasoning."""
 
@@ -92,6 +117,7 @@ class Completion(Stored):
         paused: The server stopped its own tool loop. Send `request.assistant(done)` to resume it.
         vectors: The answer to a request for embeddings.
         extra: The reply's fields that svir does not interpret, under the wire's names.
+        charges: What a vendor may bill for each attempt of the call. Not stored or compared.
     """
 
     parts: Sequence[Part]
@@ -104,8 +130,13 @@ class Completion(Stored):
     paused: bool = False
     vectors: Sequence[Sequence[float]] = field(default=(), repr=False)
     extra: Mapping[str, Any] = field(default=EMPTY, compare=False, repr=False, metadata=ALSO_STORED)
+    charges: tuple[Charge, ...] = field(default=(), compare=False, repr=False)
 
     __setstate__ = restore
+
+    def __getstate__(self) -> list[object]:
+        names = (each.name for each in dataclasses.fields(self))
+        return [() if name == "charges" else getattr(self, name) for name in names]
 
     if TYPE_CHECKING:  # It takes more than it keeps: a str for a part, and for the finish.
 
@@ -122,6 +153,7 @@ class Completion(Stored):
             paused: bool = False,
             vectors: Sequence[Sequence[float]] = (),
             extra: Mapping[str, Any] = EMPTY,
+            charges: tuple[Charge, ...] = (),
         ) -> None: ...
 
     def __post_init__(self) -> None:
@@ -208,6 +240,11 @@ class Completion(Stored):
         if "timing" in fields:
             fields["timing"] = Timing._load(fields["timing"], trusted)
         return cls(**fields)
+
+
+def with_charges(done: Completion, charges: tuple[Charge, ...]) -> Completion:
+    """Return a copy with these charges. A service may give one completion to many calls."""
+    return unchecked_copy(done, charges=charges) if charges or done.charges else done
 
 
 def _frozen_vectors(vectors: Sequence[Sequence[float]]) -> object:

@@ -1,15 +1,15 @@
 """A request, which is also the conversation."""
 
 import dataclasses
-import functools
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from types import MappingProxyType
-from typing import Any, Literal, Self, cast
+from typing import Any, Literal, Self, TypedDict, Unpack, cast
 
 from svir.core.errors import ConfigError, InvalidDataError
 from svir.core.model.completion import Completion
+from svir.core.model.copies import unchecked_copy
 from svir.core.model.headers import Headers
 from svir.core.model.message import Message
 from svir.core.model.parts import Opaque, Part, ToolResult, load_passthrough
@@ -38,6 +38,33 @@ from svir.core.tracebacks import handles_credentials
 
 _VERSION = 2
 _LIFETIME = re.compile(r"[1-9][0-9]{0,5}[smh]")
+
+TRACE_HEADERS = ("traceparent", "tracestate")
+
+
+class RequestFields(TypedDict, total=False):
+    """The fields of a `Request`, so that a type checker can check those given to `replace`."""
+
+    model: str
+    system: str | None
+    tools: Sequence[Tool]
+    tool_choice: Literal["auto", "none", "required"] | Tool | None
+    response_format: Schema | Literal["json"] | type | None
+    max_tokens: int | None
+    temperature: float | None
+    top_p: float | None
+    stop: Sequence[str]
+    seed: int | None
+    effort: str | None
+    send_reasoning: bool
+    cache: bool | str | None
+    extra: Mapping[str, Any]
+    messages: Sequence[Message]
+    operation: Literal["chat", "embeddings"]
+    dimensions: int | None
+    opaque: Opaque | None
+    headers: Mapping[str, str]
+    context: Mapping[str, Any]
 
 
 @dataclass(frozen=True, slots=True)
@@ -156,9 +183,28 @@ class Request(Stored):
         return self._with_checked(headers=self.headers.merged(headers, secret=secret))
 
     @handles_credentials
-    def replace(self, **fields: Any) -> Self:
+    def replace(self, **fields: Unpack[RequestFields]) -> Self:
         """A copy with these fields changed."""
         return dataclasses.replace(self, **fields)
+
+    def detached(self) -> Self:
+        """The same request and `context`, outside the call that this one belongs to.
+
+        Given to a client, it is a new call, with its own attempts and charges. Only the trace
+        headers are kept, so another server never sees this one's key.
+        """
+        trace = {name: self.headers[name] for name in TRACE_HEADERS if name in self.headers}
+        return self._with_checked(_call=None, headers=Headers(trace))
+
+    def estimate_tokens(self, *, text_only: bool = False) -> int:
+        """Estimate the input: the system prompt, turns, tools, schemas, results and attachments.
+
+        It reads no file, and an empty request is 0. `text_only` leaves out images, PDFs and the
+        four tokens that frame each turn, which is how RateLimit counts.
+        """
+        from svir.core import conversions
+
+        return conversions.estimate_tokens(self, text_only=text_only)
 
     def rewrite_text(self, function: Callable[[str], str], /) -> Self:
         """A copy with `function(text)` in place of all its text, as for redaction.
@@ -188,13 +234,7 @@ class Request(Stored):
         return conversions.to_wire(self, api)
 
     def _with_checked(self, **fields: object) -> Self:
-        # Checking a long history again for each new turn would be quadratic.
-        copy = object.__new__(type(self))
-        if hasattr(self, "__dict__"):  # A user's subclass.
-            vars(copy).update(vars(self))
-        for name in _fields_of(cast(Any, type(self))):
-            object.__setattr__(copy, name, fields[name] if name in fields else getattr(self, name))
-        return copy
+        return unchecked_copy(self, **fields)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self).from_json, (self.to_json(),)
@@ -233,11 +273,6 @@ class Request(Stored):
 
 
 Request.__init__ = handles_credentials(Request.__init__)  # type: ignore[method-assign]
-
-
-@functools.cache
-def _fields_of(kind: Any) -> tuple[str, ...]:
-    return tuple(each.name for each in dataclasses.fields(kind))
 
 
 def _cache(value: object) -> object:

@@ -91,7 +91,7 @@ class _LoopThread:
                 "limits on open files and threads.",
                 sent=False,
             )
-            failure._local = True
+            failure.local = True
             raise failure from error
 
     def run(self, work: Callable[[], Awaitable[T]]) -> T:

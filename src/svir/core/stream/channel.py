@@ -11,26 +11,27 @@ import asyncio
 import weakref
 from collections import deque
 from collections.abc import Callable
-from typing import Any
 
 from svir.core.errors import Error
-from svir.core.model.completion import Completion, Usage
-from svir.core.model.events import Event
+from svir.core.model.completion import Completion, Usage, with_charges
+from svir.core.model.events import Event, deltas_of
 from svir.core.outcome import Charge, Outcome, Response
+from svir.core.runtime import clock
+from svir.core.runtime.holds import Hold
 from svir.core.runtime.tasks import despite_shutdown, report, spawn, wake_all
 from svir.core.stream.end_callbacks import EndCallback, EndCallbacks
-from svir.core.stream.sink import Source
+from svir.core.stream.pauses import Pauses
+from svir.core.stream.sink import Sink, Source
 from svir.core.stream.states import TRANSITIONS, State
 
 
 class Channel:
-    """It is the source's `Sink`.
+    """Buffers events between the source's task and the reader. It is the source's `Sink`.
 
     Attributes:
         result: What the source returned or raised.
         outcome: How the stream ended.
-        charges: Returns those of its call so far.
-        holder: The task that is using the stream, while it is among a call's layers.
+        hold: Names the task that is using the stream, while it is among a call's layers.
     """
 
     def __init__(self, source: Source, inner: "Channel | None" = None) -> None:
@@ -40,19 +41,35 @@ class Channel:
         self.result: Completion | Exception | None = None
         self.outcome: Outcome | None = None
         self.response: Response | None = inner.response if inner else None
-        self.usage: Callable[[], Usage | None] = inner.last_usage if inner else _nothing
-        self.holder: Callable[[], asyncio.Task[Any] | None] | None = None
-        self.charges: Callable[[], tuple[Charge, ...]] = inner.charges if inner else tuple
-        self.outer: Callable[[], Channel | None] = _nothing
+        self.hold: Hold | None = None
+        self._usage: Callable[[], Usage | None] = inner.last_usage if inner else _nothing
+        self._call_id: str | None = inner._call_id if inner else None
+        self._charges: Callable[[], tuple[Charge, ...]] = inner._charges if inner else tuple
+        self._outer: Callable[[], Channel | None] = _nothing
         self._inner = inner
         self._source = source
         self._task: asyncio.Task[None] | None = None
         self._callbacks = EndCallbacks()
+        self._pauses: Pauses | None = None
         self._readers: list[asyncio.Future[None]] = []  # Woken by an event or a change of state.
         self._sleeper: list[asyncio.Future[None]] = []  # The task, woken by a reader or the end.
         self._waiting_since = 0.0
         if inner is not None:
-            inner.outer, self.holder, inner.holder = weakref.ref(self), inner.holder, None
+            inner._outer, self.hold, inner.hold = weakref.ref(self), inner.hold, None
+            if self.hold is not None:
+                self.hold.point_to(self.close, self.cleaned_up)
+
+    @classmethod
+    def replaying(cls, completion: Completion) -> "Channel":
+        """Return a channel that has all the events of a finished answer."""
+
+        async def finished(_: Sink) -> Completion:
+            return completion
+
+        channel = cls(finished)
+        channel.events.extend(deltas_of(completion))
+        channel._usage = lambda: completion.usage
+        return channel
 
     def _step(self, step: str) -> bool:
         """Take a step, if the table has it for the present state."""
@@ -69,12 +86,17 @@ class Channel:
     def flush(self) -> bool:
         if not self.events:
             return False
+        if self._pauses is not None:
+            self._pauses.saw(self.events)
         wake_all(self._readers)
         return True
 
     async def drain(self) -> None:
+        began = clock.now() if self._pauses is not None else 0.0
         while self.outcome is None and not self._readers:
             await self._sleep()
+        if self._pauses is not None:
+            self._pauses.skip(clock.now() - began)
         if self.outcome is not None:
             raise asyncio.CancelledError
 
@@ -83,7 +105,37 @@ class Channel:
             self.result = error
 
     def describe(self, response: Response, usage: Callable[[], Usage | None]) -> None:
-        self.response, self.usage = response, usage
+        self.response, self._usage = response, usage
+
+    # The call's side
+
+    def belong_to(self, call_id: str, charges: Callable[[], tuple[Charge, ...]]) -> None:
+        """Name the call, for the stream's error, and its charges, for the outcome."""
+        if self.outcome is None:
+            self._call_id, self._charges = call_id, charges
+
+    def take_hold(self) -> Hold | None:
+        """Record that the current task has the stream. Returns the hold if it is a new one."""
+        is_new = self.hold is None and self.outcome is None
+        if is_new:
+            self.hold = Hold(self.close, self.cleaned_up)
+        if self.hold is not None:
+            self.hold.take()
+        return self.hold if is_new else None
+
+    def release_hold(self) -> None:
+        if self.hold is not None:
+            self.hold.release()
+            self.hold = None
+
+    def derives_from(self, other: "Channel") -> bool:
+        return self is other or (self._inner is not None and self._inner.derives_from(other))
+
+    def unseen_tokens(self) -> int:
+        """What the model may have written, without showing it, in the answer's pauses."""
+        if self._inner is not None:
+            return self._inner.unseen_tokens()
+        return self._pauses.tokens if self._pauses else 0
 
     # The reader's side
 
@@ -96,26 +148,26 @@ class Channel:
             wake_all(self._sleeper)
         return reader
 
-    @property
-    def reads_ahead(self) -> bool:
-        """A response is read as it comes. A user's generator runs only when a reader asks."""
-        return self.response is not None and self._inner is None
-
     def waited(self) -> float:
         if not self._readers or self.outcome is not None:
             return 0.0
         return self._readers[0].get_loop().time() - self._waiting_since
 
+    def with_charges(self, completion: Completion) -> Completion:
+        """Return the completion as the reader gets it, with the charges of the stream's call."""
+        return with_charges(completion, self._charges()) if self._call_id else completion
+
     def complete(self, completion: Completion) -> None:
         usage = completion.usage or self.last_usage()
-        self._end(Outcome(completion=completion, usage=usage, charges=self.charges()))
+        charges = completion.charges if self._call_id else ()
+        self._end(Outcome(completion=completion, usage=usage, charges=charges))
 
     def abort(self, error: BaseException) -> None:
-        self._end(Outcome(error=error, usage=self.last_usage(), charges=self.charges()))
+        self._end(Outcome(error=error, usage=self.last_usage(), charges=self._charges()))
 
     def close(self) -> None:
         if self.outcome is None:
-            self._end(Outcome(abandoned=True, usage=self.last_usage(), charges=self.charges()))
+            self._end(Outcome(abandoned=True, usage=self.last_usage(), charges=self._charges()))
 
     def close_soon(self) -> None:
         """Close from any thread, or from a finalizer, which may interrupt any line of this one."""
@@ -163,6 +215,8 @@ class Channel:
         await self._clean_up()
 
     async def _run_source(self) -> None:
+        if self._inner is None:
+            self._pauses = Pauses(asyncio.get_running_loop().time)
         try:
             completion = await self._source(self)
             self.result = self.result or completion
@@ -206,7 +260,8 @@ class Channel:
             if not loop.is_closed():
                 loop.call_soon_threadsafe(self._end, outcome)
             return
-        self.outcome, self.charges = outcome, tuple
+        self.outcome, self._charges = outcome, tuple
+        self.release_hold()
         self.events.clear()
         if isinstance(outcome.error, Error):
             self._mark_started(outcome.error)
@@ -215,11 +270,13 @@ class Channel:
                 self._inner.close()
             else:
                 self._inner.abort(outcome.error)
+        if isinstance(outcome.error, Error) and self._call_id is not None:
+            outcome.error.call_id = self._call_id
         self._step("end")
         wake_all(self._sleeper)
         wake_all(self._readers)
         # With nobody reading, the source of the stream around this one would not notice.
-        outer = self.outer()
+        outer = self._outer()
         if outer and outcome.error is not None and not outer._readers and not outer._is_running():
             outer.abort(outcome.error)
 
@@ -253,7 +310,7 @@ class Channel:
     def last_usage(self) -> Usage | None:
         if isinstance(self.result, Completion) and self.result.usage:
             return self.result.usage
-        return self.usage()
+        return self._usage()
 
 
 def _nothing() -> None:

@@ -21,9 +21,9 @@ from collections.abc import AsyncIterable, AsyncIterator, Callable
 from functools import partial
 from typing import Self
 
-from svir.core.errors import ClosedError, ConfigError, TruncatedStreamError
-from svir.core.model.completion import Completion
-from svir.core.model.events import Completed, Event, deltas_of
+from svir.core.errors import ClosedError, ConfigError, Error, TruncatedStreamError
+from svir.core.model.completion import Completion, Usage
+from svir.core.model.events import Completed, Event
 from svir.core.outcome import Outcome, Response
 from svir.core.stream.channel import Channel
 from svir.core.stream.sink import Sink, Source
@@ -48,12 +48,20 @@ class EventStream:
     A service makes one with `start` or `of`. Any task may read it.
     """
 
-    __slots__ = ("__weakref__", "_channel", "_observers", "_over", "_owned", "_ownership")
+    __slots__ = (
+        "__weakref__",
+        "_channel",
+        "_delivered",
+        "_observers",
+        "_over",
+        "_owned",
+        "_ownership",
+    )
 
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
         self._observers: list[tuple[contextvars.Context, Callable[[Event], object]]] = []
-        self._over = False
+        self._delivered = self._over = False
         self._owned: _Ownership | None = _Ownership(channel)
         self._ownership = weakref.ref(self._owned)
 
@@ -68,19 +76,49 @@ class EventStream:
     @staticmethod
     def of(completion: Completion) -> "EventStream":
         """A finished answer played again: each part in one piece, then `Completed`."""
-
-        async def finished(_: Sink) -> Completion:
-            return completion
-
-        channel = Channel(finished)
-        channel.events.extend(deltas_of(completion))
-        channel.usage = lambda: completion.usage
-        return EventStream(channel)
+        return EventStream(Channel.replaying(completion))
 
     @property
     def response(self) -> Response | None:
         """The HTTP response that this stream reads, if there is one."""
         return self._channel.response
+
+    @property
+    def usage(self) -> Usage | None:
+        """The usage that the server has reported so far. Some report the input at the start."""
+        return self._channel.last_usage()
+
+    @property
+    def would_wait(self) -> bool:
+        """Whether the next read would have to wait. A relay can use it to batch its writes."""
+        channel = self._channel
+        return not channel.events and channel.result is None and channel.outcome is None
+
+    async def ready(self) -> Self:
+        """Return this stream once it has an event to deliver, or at once if it has delivered one.
+
+        A layer that holds events back returns `await stream.ready()`. A failure before then is
+        raised with `started=False`, since nobody has seen anything, so Retry and Fallback may act.
+        """
+        channel = self._channel
+        if self._delivered:
+            return self
+        if channel.hold is not None:
+            channel.hold.take()
+        while self.would_wait:
+            try:
+                await channel.changed()
+            except asyncio.CancelledError:
+                await self.aclose()
+                raise
+        if channel.events or (channel.outcome is None and isinstance(channel.result, Completion)):
+            return self
+        try:
+            await self.completion()
+        except Error as error:
+            error.started = False
+            raise
+        return self
 
     async def completion(self) -> Completion:
         """Read the rest and return the whole answer. Asked again, it returns the same result."""
@@ -168,8 +206,8 @@ class EventStream:
 
     async def __anext__(self) -> Event:
         channel = self._channel
-        if channel.holder is not None:
-            channel.holder = weakref.ref(asyncio.current_task())
+        if channel.hold is not None:
+            channel.hold.take()
         while not channel.events:
             if channel.result is not None or channel.outcome is not None:
                 return await self._last()
@@ -178,7 +216,7 @@ class EventStream:
             except asyncio.CancelledError:
                 await self.aclose()
                 raise
-        event = channel.events.popleft()
+        event, self._delivered = channel.events.popleft(), True
         if self._observers:
             self._observe(event)
             if channel.outcome is not None:
@@ -198,8 +236,9 @@ class EventStream:
         channel = self._channel
         if channel.outcome is None:
             if isinstance(channel.result, Completion):
-                self._observe(Completed(channel.result))
-                channel.complete(channel.result)
+                done = channel.with_charges(channel.result)
+                self._observe(Completed(done))
+                channel.complete(done)
             elif channel.result is not None:
                 channel.abort(channel.result)
         await channel.cleaned_up()
@@ -231,6 +270,7 @@ def hand_over(stream: EventStream) -> EventStream:
     new = object.__new__(type(stream))
     new._channel, new._observers, new._over = stream._channel, stream._observers, stream._over
     new._owned, new._ownership = stream._ownership(), stream._ownership
+    new._delivered = stream._delivered
     stream._owned = None
     return new
 

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from svir.core.call.meters import current_meter
+from svir.core.call.scope import current_attempt
 from svir.core.errors import BadRequestError, Error, ResponseLimitError
 from svir.core.model.completion import Completion, Usage
 from svir.core.model.embeddings import batches, check_numbers, check_vectors, joined, texts_of
@@ -43,7 +43,7 @@ _Read = Callable[[RawResponse, Response, IdleTimer], Awaitable[Completion]]
 
 
 class _Vectors:
-    """The batches of one attempt that have been answered, as a meter reads them."""
+    """The batches of one attempt that have been answered, which are what it is charged for."""
 
     tokens_received = 0
 
@@ -81,8 +81,8 @@ class HttpService:
         """After a 400 for something that svir chose by itself, it tries again without that."""
         avoid = known = self._avoided.get(request.model, frozenset())
         while True:
-            if meter := current_meter.get():
-                meter.is_billable = False  # Until the request is on its way.
+            if attempt := current_attempt():
+                attempt.preparing()
             try:
                 stream = await start_stream(partial(self._exchange, request, avoid))
             except Error as error:
@@ -121,8 +121,8 @@ class HttpService:
         async def read(reply: RawResponse, response: Response, idle: IdleTimer) -> Completion:
             builder = self._builder(sink)
             sink.describe(response, lambda: builder.usage)
-            if meter := current_meter.get():
-                meter.reading = builder
+            if attempt := current_attempt():
+                attempt.accepted(builder)
             return await exchange.read_answer(reply, self._api.reader(builder), sink, idle)
 
         try:
@@ -145,8 +145,8 @@ class HttpService:
 
         async def read(reply: RawResponse, response: Response, idle: IdleTimer) -> Completion:
             sink.describe(response, lambda: vectors.usage)
-            if meter := current_meter.get():
-                meter.reading = vectors
+            if attempt := current_attempt():
+                attempt.accepted(vectors)
             done = embedder.read(await exchange.read_whole(reply, limit, idle), reply.headers)
             vectors.answers.append(done)
             check_vectors(done.vectors, len(batch), request.dimensions)
@@ -186,8 +186,8 @@ class HttpService:
             engine = await self._engines.get()
             secrets = await self._sign("POST", url, headers, body)
             idle = IdleTimer(settings.idle_timeout, partial(self._fail, sink))
-            if meter := current_meter.get():
-                meter.is_billable = True
+            if attempt := current_attempt():
+                attempt.sending()
             async with engine.send("POST", url, headers, body) as reply:
                 await exchange.raise_for_status(reply, idle)
                 return await read(reply, self._response(reply, endpoint), idle)

@@ -152,7 +152,9 @@ class RateLimit:
                 self._running.get().setdefault(claim.key, set()).add(claim.id)
 
     async def _charge(self, claim: Reservation, request: Request, outcome: Outcome) -> None:
-        received = max((each.usage.output for each in outcome.charges), default=0)
+        received = max(
+            (each.usage.output - each.assumed_output for each in outcome.charges), default=0
+        )
         if usage := outcome.usage:
             # The usage of an unfinished answer may date from its start.
             output = usage.output if outcome.completion else max(usage.output, received)

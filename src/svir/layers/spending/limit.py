@@ -180,5 +180,5 @@ class SpendLimit:
 
 
 def _asking_for(model: str, charge: Charge) -> Charge:
-    known = charge._asked_for
-    return charge if model in known else replace(charge, _asked_for=(*known, model))
+    known = charge.asked_for
+    return charge if model in known else replace(charge, asked_for=(*known, model))

@@ -44,7 +44,7 @@ class Prices:
         return cost_at(self._default, charge.usage)
 
     def _known(self, charge: Charge) -> Decimal | None:
-        usage, names = charge.usage, (charge.model, *charge._asked_for)
+        usage, names = charge.usage, (charge.model, *charge.asked_for)
         if usage.extra and (reported := _reported(usage)):
             return reported
         for name in names:

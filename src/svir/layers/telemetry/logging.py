@@ -1,8 +1,6 @@
 """One line for each call, however it ends."""
 
-import functools
 import logging
-import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,7 +14,11 @@ from svir.layers._helpers.settings import check_functions
 from svir.layers.kit import call_with_end, on_note
 from svir.layers.spending.prices import Prices, checked_prices, total
 from svir.layers.telemetry.content import input_messages, output_messages
+from svir.layers.telemetry.default_logger import default_logger
 from svir.layers.telemetry.labels import Labels, labels_of
+
+_LONGEST_FIELD = 256
+_LONGEST_NOTE = 3000
 
 
 class Logging:
@@ -51,7 +53,7 @@ class Logging:
 
     async def _call(self, request: Request, inner: Service) -> EventStream:
         log = _CallLog(
-            self._logger or _default_logger(), request, self._content, self._labels, self._prices
+            self._logger or default_logger(), request, self._content, self._labels, self._prices
         )
         with on_note(log.noted):
             stream = await call_with_end(inner, request, log.ended)
@@ -75,7 +77,9 @@ class _CallLog:
         self._response: Response | None = None
         self._route = current_route()
         self._bound = structlog.contextvars.get_contextvars() | labels_of(request, labels)
-        self._bound["model"] = request.model
+        self._bound["model"] = request.model[:_LONGEST_FIELD]
+        if self._route is not None:
+            self._bound["call_id"] = self._route.id
         if request.operation != "chat":
             self._bound["operation"] = request.operation
         if (span := trace.get_current_span().get_span_context()).is_valid:
@@ -83,7 +87,7 @@ class _CallLog:
         self._write("debug", "call started", {})
 
     def noted(self, event: str, fields: Mapping[str, object]) -> None:
-        self._write("info", event, fields)
+        self._write("info", event, {name: _cut(value) for name, value in fields.items()})
 
     def started(self, response: Response | None) -> None:
         self._first_event, self._response = self._elapsed(), response
@@ -95,7 +99,7 @@ class _CallLog:
         fields = {
             "outcome": name,
             "finish": done and done.finish.value,
-            "response_model": done and done.model,
+            "response_model": done and _cut(done.model),
             "error_kind": error and kind_of(error),
             "deadline": getattr(error, "deadline", None) if isinstance(error, Error) else None,
             "reason": getattr(error, "reason", None) if isinstance(error, Error) else None,
@@ -127,26 +131,6 @@ class _CallLog:
         getattr(self._logger, level)(event, **line)
 
 
-def _default_logger() -> Any:
-    return structlog.get_logger("svir").bind() if structlog.is_configured() else _stderr_logger()
-
-
-@functools.cache
-def _stderr_logger() -> Any:
-    processors = [
-        structlog.processors.add_log_level,
-        structlog.processors.TimeStamper(fmt="iso"),
-        structlog.processors.KeyValueRenderer(key_order=["timestamp", "level", "event"]),
-    ]
-    from_info_up: Any = structlog.make_filtering_bound_logger(logging.INFO)
-    return from_info_up(_Stderr(), processors, {})
-
-
-class _Stderr:
-    """Looks `sys.stderr` up for each line, since test runners and notebooks replace it."""
-
-    def info(self, line: str) -> None:
-        if sys.stderr is not None:
-            sys.stderr.write(line + "\n")
-
-    warning = info
+def _cut(value: object) -> object:
+    """A caller or a server may choose a text of any length."""
+    return value[:_LONGEST_NOTE] if isinstance(value, str) else value

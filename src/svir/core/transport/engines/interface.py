@@ -92,7 +92,7 @@ def out_of_resources(cause: BaseException) -> Error:
         "its limit on open files, or bound the calls with ConcurrencyLimit.",
         sent=False,
     )
-    error._local = True
+    error.local = True
     return error
 
 

@@ -1,0 +1,152 @@
+"""What is known of one attempt: where it went, whether it was sent, and what came back.
+
+A service may be a transport, or it may call other clients, as Balance does. Their attempts have
+records of their own, so a service that only relays their answer must not be charged as well.
+"""
+
+from svir.core.call.charges import Reading, StreamReading, charge_for
+from svir.core.errors import Error, ErrorKind
+from svir.core.model.completion import Completion
+from svir.core.model.request import Request
+from svir.core.outcome import Charge
+from svir.core.runtime import clock
+from svir.core.stream.channel import Channel
+from svir.core.stream.event_stream import EventStream, channel_of
+
+_UNANSWERED = (ErrorKind.TIMEOUT, ErrorKind.TRANSPORT, ErrorKind.TRUNCATED_STREAM)
+
+
+class AttemptRecord:
+    """One request that has reached a service.
+
+    Attributes:
+        call_id: The call that the request belongs to, or None if a layer built it afresh.
+        was_passed_on: The service gave the request to another client, whose attempts count instead.
+    """
+
+    __slots__ = (
+        "_answer",
+        "_asked_for",
+        "_calls",
+        "_charge",
+        "_is_billable",
+        "_is_unsent",
+        "_reading",
+        "_request",
+        "_was_relaying",
+        "began",
+        "call_id",
+        "endpoint",
+        "provider",
+        "was_passed_on",
+    )  # fmt: skip
+
+    def __init__(
+        self,
+        request: Request,
+        call_id: str | None,
+        first_model: str,
+        endpoint: str | None,
+        provider: str | None,
+    ) -> None:
+        self.call_id, self.endpoint, self.provider = call_id, endpoint, provider
+        self.began = clock.now()
+        self.was_passed_on = False
+        self._is_unsent = False
+        self._request: Request | None = request  # None once the attempt has ended.
+        self._asked_for = first_model
+        self._is_billable = True
+        self._reading: Reading | None = None
+        self._answer: Channel | None = None
+        self._charge: Charge | None = None
+        # The stream of each call that the service has made, or None if it has none.
+        self._calls: list[Channel | None] = []
+        self._was_relaying = False
+
+    @property
+    def has_ended(self) -> bool:
+        return self._request is None
+
+    @property
+    def may_have_left(self) -> bool:
+        """Whether this attempt's own request may have left the process."""
+        return not (self._is_unsent or self.was_passed_on)
+
+    # What svir's own transport reports
+
+    def preparing(self) -> None:
+        """Nothing is billed until `sending`."""
+        self._is_billable = False
+
+    def sending(self) -> None:
+        self._is_billable = True
+
+    def accepted(self, reading: Reading) -> None:
+        """The vendor has accepted the request, and `reading` follows its answer."""
+        self._reading = reading
+
+    # What the chain and other clients report
+
+    def calling(self, *, with_its_request: bool) -> int:
+        """The service is calling a client. Returns the number to give to `was_answered`."""
+        self.was_passed_on |= with_its_request
+        self._calls.append(None)
+        return len(self._calls) - 1
+
+    def was_answered(self, number: int, channel: Channel) -> None:
+        if number < len(self._calls):  # Otherwise this attempt no longer depends on its calls.
+            self._calls[number] = channel
+
+    def started(self, stream: EventStream) -> None:
+        channel = channel_of(stream)
+        if any(each is not None and channel.derives_from(each) for each in self._calls):
+            self._is_billable, self._is_unsent = False, True
+            self.end()
+            return
+        self._answer = channel
+        self._was_relaying = any(each is not None and not each.outcome for each in self._calls)
+        if self._reading is None:
+            self._reading = StreamReading(stream)
+            self.provider = stream.response.provider if stream.response else self.provider
+
+    def failed(self, error: BaseException) -> None:
+        """Before the first event. A vendor may bill for a request that it never answered."""
+        if self._is_relayed() or (isinstance(error, Error) and not error.sent):
+            self._is_unsent = True
+        if self._reading is None and isinstance(error, Exception):
+            unanswered = isinstance(error, Error) and error.kind in _UNANSWERED and not error.status
+            self._is_billable &= unanswered and not self._is_unsent
+        self.end()
+
+    def end(self) -> None:
+        """Fix the charge, and let go of the request and the answer."""
+        self._charge = self.charge()
+        self.was_passed_on &= self._charge is None
+        self._request = self._reading = self._answer = None
+        self._calls = []
+
+    def charge(self) -> Charge | None:
+        """What a vendor may bill for it so far, or None if nothing."""
+        if self._request is None or self._charge is not None:
+            return self._charge
+        if not self._is_billable or self._is_relayed():
+            return None
+        charge = charge_for(
+            self._request, self.provider, self._asked_for, self._reading, self._answer
+        )
+        if self._reading is not None and self._reading.is_whole:
+            self._charge = charge
+        return charge
+
+    def _is_relayed(self) -> bool:
+        """Whether the service's answer or error is another call's, and so is counted there."""
+        if self._answer is None:
+            last = self._calls[-1:]
+            return any(each is None or not isinstance(each.result, Completion) for each in last)
+        done, usage = self._answer.result, self._answer.last_usage()
+        if usage and any(each is not None and each.last_usage() is usage for each in self._calls):
+            return True
+        if not isinstance(done, Completion):
+            return self._was_relaying
+        # Only a completion that has come out of a client has charges.
+        return bool(done.charges) or (not usage and (self._was_relaying or self.was_passed_on))

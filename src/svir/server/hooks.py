@@ -1,0 +1,36 @@
+"""The operator's own functions that the gateway calls: `authenticate`, `may_use` and `ready`."""
+
+import inspect
+import logging
+import traceback
+from collections.abc import Callable, Iterable
+from functools import partial
+
+from svir.core.errors import ConfigError
+from svir.core.runtime.forks import PerProcess
+from svir.core.runtime.threads import Threads
+
+logger = logging.getLogger("svir.server")
+
+
+class Hook:
+    """A function that is async, or else is plain and runs in a thread, since it may block."""
+
+    def __init__(self, function: Callable[..., object], name: str) -> None:
+        if not callable(function):
+            raise ConfigError(f"{name} must be a function, not {type(function).__name__}.")
+        self._function, self._name = function, name
+        self._is_async = inspect.iscoroutinefunction(function)
+        self._threads = PerProcess(Threads)
+
+    async def __call__(self, *arguments: object) -> object:
+        ask = partial(self._function, *arguments)
+        result = ask() if self._is_async else await self._threads.get().run(ask)
+        return await result if inspect.isawaitable(result) else result
+
+    def log_failure(self, error: Exception, secrets: Iterable[str] = ()) -> None:
+        """Log the traceback as text, since the frames' variables and the message may hold a key."""
+        text = "".join(traceback.format_exception(error))
+        for secret in filter(None, secrets):
+            text = text.replace(secret, "[redacted]")
+        logger.error("The gateway's `%s` failed.\n%s", self._name, text)
