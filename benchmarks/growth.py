@@ -1,5 +1,6 @@
 """Whether time and memory grow in line with the input, and whether idle tenants are forgotten."""
 
+import argparse
 import asyncio
 import gc
 import json
@@ -12,6 +13,7 @@ from functools import partial
 
 import httpx
 
+from benchmarks import grown_bodies
 from benchmarks.agent_turn import agent_turn
 from svir import Client, Completion, EventStream, Request, Usage
 from svir.layers import AdaptiveLimit, ConcurrencyLimit, RateLimit
@@ -105,7 +107,19 @@ async def idle_tenants() -> None:
 
 
 async def main() -> None:
-    print("| Input | Time, at 10 times the size | Memory |\n|---|---|---|")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, default=0, help="chooses what grows in each body")
+    parser.add_argument("--cases", type=int, help="the most bodies to grow")
+    parser.add_argument("--only-bodies", action="store_true", help="skip the other measurements")
+    options = parser.parse_args()
+    is_linear = await grown_bodies.report(options.seed, options.cases)
+    if not options.only_bodies:
+        await other_inputs()
+    sys.exit(not is_linear)
+
+
+async def other_inputs() -> None:
+    print("\n| Input | Time, at 10 times the size | Memory |\n|---|---|---|")
     for work in (an_answer, one_long_event, arguments, a_history):
         (time_1, memory_1), (time_10, memory_10) = await cost(work, 4000), await cost(work, 40_000)
         name = work.__name__.replace("_", " ")

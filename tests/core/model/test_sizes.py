@@ -9,7 +9,7 @@ from svir import InvalidDataError, Request
 from tests.support.bodies import text
 from tests.support.gateway import body
 
-MOST_VALUES = 500_000
+MOST_VALUES = 400_000
 LONG = "word " * 4000
 
 
@@ -49,7 +49,7 @@ def test_too_many_values_are_refused_in_the_body_and_in_arguments():
         body("responses", junk=many),
         body("responses", [call | {"arguments": json.dumps({"a": many})}]),
     ):
-        with pytest.raises(InvalidDataError, match="500,000 JSON values"):
+        with pytest.raises(InvalidDataError, match="400,000 JSON values"):
             Request.from_wire("responses", sent)
 
 

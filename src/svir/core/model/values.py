@@ -53,6 +53,8 @@ class FrozenList(list[Any]):
 
 EMPTY = FrozenDict()
 
+_NO_ITEMS = FrozenList()
+_SEQUENCES, _MAPPINGS = (list, tuple), (dict, Mapping)
 _IMMUTABLE = (str, int, type(None), FrozenDict, FrozenList)
 
 
@@ -60,7 +62,7 @@ def frozen_object(value: object, name: str) -> FrozenDict:
     """Return an immutable copy of a JSON object. What is frozen already is shared, not copied."""
     if isinstance(value, FrozenDict):
         return value
-    if not isinstance(value, Mapping):
+    if not isinstance(value, _MAPPINGS):
         raise ConfigError(f"{name} must be a mapping, not {type(value).__name__}.")
     frozen: FrozenDict = _freeze(value, name, _MAX_DEPTH)
     return frozen
@@ -73,13 +75,14 @@ def _freeze(value: object, name: str, depth: int) -> Any:
         return value
     if depth == 0:
         raise ConfigError(f"{name} is nested more than {_MAX_DEPTH} levels deep.")
-    if isinstance(value, dict | Mapping):
-        items = value.items()
-        return FrozenDict(
-            {str(k): v if type(v) is str else _freeze(v, name, depth - 1) for k, v in items}
+    if isinstance(value, _SEQUENCES):
+        return (
+            FrozenList([_freeze(item, name, depth - 1) for item in value]) if value else _NO_ITEMS
         )
-    if isinstance(value, list | tuple):
-        return FrozenList([_freeze(item, name, depth - 1) for item in value])
+    if isinstance(value, _MAPPINGS):
+        items = value.items()
+        copy = {str(k): v if type(v) is str else _freeze(v, name, depth - 1) for k, v in items}
+        return FrozenDict(copy) if copy else EMPTY
     found = value if isinstance(value, float) else f"a {type(value).__name__}"
     raise ConfigError(f"{name} holds {found}, which JSON does not support.")
 

@@ -1,5 +1,6 @@
 """Parsing an untrusted request body."""
 
+import gc
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,7 +10,9 @@ from svir.core.errors import ConfigError, InvalidDataError
 from svir.core.model.request import Request
 from svir.core.wire.serve.decoder import Decoder
 from svir.core.wire.serve.node import Node
-from svir.core.wire.serve.tally import Tally
+from svir.core.wire.serve.tally import Tally, most_values
+
+_LARGE_BYTES = 64 * 1024
 
 
 def parse_body(body: object, limit: int) -> Node:
@@ -20,9 +23,9 @@ def parse_body(body: object, limit: int) -> Node:
         data = body.encode() if isinstance(body, str) else body
         if len(data) > limit:
             raise InvalidDataError(f"The body is over {limit >> 20} MiB.", sent=False)
-        tally = Tally()
+        tally = Tally(most_values(limit))
         tally.add_json(data)
-        node = Node(msgspec.json.decode(data.removeprefix(b"\xef\xbb\xbf")))
+        node = Node(_decoded(data.removeprefix(b"\xef\xbb\xbf")))
         node.tally = tally
         return node
     except RecursionError:
@@ -37,6 +40,21 @@ def decode_request(decoder: Decoder, **private: Any) -> Request:
     except (ConfigError, RecursionError) as error:
         cause = error if isinstance(error, ConfigError) else "It is nested too deeply."
         raise InvalidDataError(f"The body is not a request. {cause}", sent=False) from None
+
+
+def _decoded(data: bytes | bytearray) -> Any:
+    """Parse JSON. For a large body the cycle collector is paused, since JSON has no cycles.
+
+    The parser never lets another thread run, and the collections that its many new objects set
+    off would make that stall several times as long.
+    """
+    if len(data) < _LARGE_BYTES or not gc.isenabled():
+        return msgspec.json.decode(data)
+    gc.disable()
+    try:
+        return msgspec.json.decode(data)
+    finally:
+        gc.enable()
 
 
 def _plain(value: Any) -> object:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from svir.core.errors import InvalidDataError
 
 MAX_ITEMS = 100_000
-MAX_VALUES = 500_000
+MAX_VALUES = 200_000  # For each 32 MiB that a body may have.
 
 _BLOCK_BYTES = 64 * 1024  # Other threads can run between blocks.
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'",[{'))
@@ -18,11 +18,11 @@ _NOT_STRUCTURE = bytes(set(range(256)) - set(b'",[{'))
 class Tally:
     """The messages, parts and tools (`items`) and the JSON values of one body."""
 
-    __slots__ = ("_most_values", "_uncounted", "_values", "items")
+    __slots__ = ("_limit", "_uncounted", "_values", "items")
 
-    def __init__(self, most_values: int = MAX_VALUES) -> None:
+    def __init__(self, limit: int = MAX_VALUES) -> None:
         self.items = 0
-        self._most_values = most_values
+        self._limit = limit
         self._values = 0  # The exact count so far, plus an upper bound for each uncounted text.
         self._uncounted: list[str | bytes | bytearray] = []
 
@@ -33,20 +33,25 @@ class Tally:
         """
         self._uncounted.append(text)
         self._values += len(text)
-        while self._values > self._most_values and self._uncounted:
+        while self._values > self._limit and self._uncounted:
             text = self._uncounted.pop()
             self._values -= len(text)
             exact = 0
             for count in _counts(text.encode(errors="replace") if isinstance(text, str) else text):
-                if (exact := exact + count) > self._most_values:
+                if (exact := exact + count) > self._limit:
                     break
             self._values += exact
-        if self._values > self._most_values:
+        if self._values > self._limit:
             raise InvalidDataError(
-                f"The body has more than {self._most_values:,} JSON values, counting those in the "
+                f"The body has more than {self._limit:,} JSON values, counting those in the "
                 "arguments of its calls. Its lists are too long or too deeply nested.",
                 sent=False,
             )
+
+
+def most_values(most_bytes: int) -> int:
+    """Return the limit on values that goes with a limit on a body's bytes."""
+    return max(MAX_VALUES, MAX_VALUES * most_bytes // (32 * 1024 * 1024))
 
 
 def _counts(data: bytes | bytearray) -> Iterator[int]:
