@@ -244,3 +244,59 @@ async def test_a_developer_turn_after_additional_tools_is_the_system_prompt():
     async with http_client(Client(service)) as http:
         await http.post("http://gateway.invalid/v1/responses", json=body("responses", turns))
     assert service.requests[0].system == "Read only."
+
+
+def contents(*parts, role="user"):
+    return {"contents": [{"role": role, "parts": list(parts)}]}
+
+
+async def passed_on_from_gemini(fields, **options):
+    service, sent = FakeService("ok"), contents({"text": "Hi"}) | fields
+    async with http_client(Client(service), **options) as http:
+        reply = await http.post("http://gateway.invalid/v1beta/models/m:generateContent", json=sent)
+    return service.requests[0].to_wire("gemini") if service.requests else reply.status_code
+
+
+async def test_a_gemini_callers_search_and_settings_pass_and_safety_settings_do_not():
+    config = {"topK": 4, "thinkingConfig": {"thinkingBudget": 512, "includeThoughts": True}}
+    safety = [{"category": "HARM_CATEGORY_HARASSMENT", "threshold": "OFF"}]
+    sent = {"tools": [{"google_search": {}}], "generation_config": config, "safetySettings": safety}
+    with dropped() as notes:
+        passed = await passed_on_from_gemini(sent)
+    assert (passed["tools"], passed["generationConfig"]) == ([{"googleSearch": {}}], config)
+    assert "safetySettings" not in passed and notes == ["safetySettings"]
+    assert (await passed_on_from_gemini(sent, allow=["safetySettings"]))["safetySettings"] == safety
+
+
+GOOGLES_FILE = f"https://generativelanguage.googleapis.com/v1beta/files/{STORED}"
+
+
+@pytest.mark.parametrize(
+    ("fields", "allow"),
+    [
+        ({"cachedContent": "cachedContents/a"}, None),
+        ({"tools": [{"googleSearch": {}, "codeExecution": {}}]}, "codeExecution"),
+        ({"tools": [{"file_search": {"file_search_store_names": ["a"]}}]}, "fileSearch"),
+        ({"tools": [{"type": "web_search"}]}, None),
+        (contents({"executableCode": {"code": "1"}}, role="model"), "codeExecution"),
+        (contents({"inlineData": {"mimeType": "audio/wav", "data": "AAAA"}}), "inlineData"),
+        (contents({"fileData": {"mimeType": "video/mp4", "fileUri": LINK}}), "fileData"),
+        (contents({"fileData": {"mimeType": "image/png", "fileUri": GOOGLES_FILE}}), None),
+        (contents({"file_data": {"file_uri": GOOGLES_FILE}}), None),
+        (contents({"fileData": {"fileUri": "gs://bucket/a"}}), None),
+        (contents({"toolCall": {"id": "a"}, "fileData": {"fileUri": "files/a"}}), None),
+    ],
+)
+async def test_a_gemini_callers_other_tools_and_stored_files_get_a_400(fields, allow):
+    assert await passed_on_from_gemini(fields) == 400
+    passed = await passed_on_from_gemini(fields, allow=[allow or "fileData"])
+    assert isinstance(passed, dict) if allow else passed == 400
+
+
+async def test_a_stored_file_cannot_pass_beside_a_gemini_callers_text_or_result():
+    stored = {"fileData": {"fileUri": GOOGLES_FILE}}
+    result = {"functionResponse": {"name": "f", "response": {}, "parts": [stored]}}
+    assert STORED not in json.dumps(await passed_on_from_gemini(contents({"text": "a"} | stored)))
+    assert await passed_on_from_gemini(contents(result)) == 400
+    linked = contents({"fileData": {"mimeType": "application/pdf", "fileUri": LINK}})
+    assert (await passed_on_from_gemini(linked))["contents"] == linked["contents"]
