@@ -103,8 +103,10 @@ class GeminiDecoder(Decoder):
             # With opaque data, an API whose strict mode asks more of the schema may relax it.
             yield Tool(**fields, strict=strict, opaque=self.opaque(declared, verbatim=strict))
         for name, settings in node.rest().items():
-            self.screen.tool(Node({name: settings}, node))
-            yield Tool.native(self.api, {name: settings})
+            self.screen.tool(native := Node({name: settings}, node))
+            if not native.data:
+                raise node.invalid(name, "must be an object")
+            yield Tool.native(self.api, native.data)
 
     def _response_format(self) -> Schema | str | None:
         config = self._config

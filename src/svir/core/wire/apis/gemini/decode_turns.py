@@ -24,7 +24,7 @@ from svir.core.wire.apis.gemini.spelling import in_standard_alphabet
 from svir.core.wire.apis.gemini.thoughts import Thought, is_packed, unpacked
 from svir.core.wire.common.fields import PDF
 from svir.core.wire.serve.decoder import Decoder, decoded_base64, is_web_url
-from svir.core.wire.serve.node import MAX_ITEMS, Node
+from svir.core.wire.serve.node import Node
 
 # What Google documents as the signature of a call that Gemini did not make.
 _PLACEHOLDERS = ("skip_thought_signature_validator", "context_engineering_is_the_way_to_go")
@@ -44,7 +44,6 @@ class Turns:
         self._unanswered = Counter[str]()
         self._waiting = defaultdict[str, deque[str]](deque)  # The last turn's call ids, by name.
         self._thoughts: list[Thought] = []
-        self._thoughts_in_all = 0
 
     def add_system(self, content: Node) -> None:
         content.take("role", str)
@@ -103,10 +102,10 @@ class Turns:
         return kind(name=name, data=data, opaque=self._decoder.opaque(node))
 
     def _native(self, node: Node) -> Native:
-        if not (data := node.rest()):
+        if not node.rest():
             raise node.invalid(None, "must not be empty")
         self._decoder.screen.part(node)
-        return Native(self._decoder.api, data)
+        return Native(self._decoder.api, node.rest())
 
     def _output(self, node: Node) -> Part:
         if node.peek("functionResponse") is not None:
@@ -130,11 +129,7 @@ class Turns:
             signature = in_standard_alphabet(signature)
         if not (is_packed(signature) and self._decoder.screen.for_any_upstream):
             return signature
-        thoughts = unpacked(in_standard_alphabet(signature))
-        self._thoughts += thoughts
-        self._thoughts_in_all += len(thoughts)
-        if self._thoughts_in_all > MAX_ITEMS:
-            raise node.invalid("thoughtSignature", f"makes more than {MAX_ITEMS:,} parts")
+        self._thoughts += unpacked(in_standard_alphabet(signature), node.tally)
         return None
 
     def _call(self, node: Node) -> ToolCall:

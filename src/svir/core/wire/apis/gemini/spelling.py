@@ -26,14 +26,14 @@ _TO_STANDARD_ALPHABET = str.maketrans("-_", "+/")
 
 def respell(fields: Json) -> None:
     """Rewrite an object in place, at every depth, with camelCase names and real lists."""
-    if any("_" in name for name in fields):
+    if "_" in "".join(fields):
         renamed = with_camel_names(fields)
         fields.clear()
         fields.update(renamed)
     for name, value in fields.items():
         if name in _LISTS and type(value) is dict:
             value = fields[name] = [value]
-        if name not in _CALLERS_OWN:
+        if value and name not in _CALLERS_OWN:
             _respell_within(value)
 
 
@@ -41,7 +41,7 @@ def _respell_within(value: Any) -> None:
     if type(value) is dict:
         respell(value)
     elif type(value) is list:
-        for item in value:
+        for item in filter(None, value):
             _respell_within(item)
 
 

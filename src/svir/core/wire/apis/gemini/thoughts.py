@@ -14,6 +14,7 @@ from collections.abc import Sequence
 import msgspec
 
 from svir.core.wire.serve.sealing import PREFIX
+from svir.core.wire.serve.tally import Tally
 
 # The prefix is six bytes long, so it has the same base64 whatever follows it.
 _ENCODED_PREFIX = b64encode(PREFIX.encode()).decode()
@@ -36,10 +37,11 @@ def is_packed(signature: str) -> bool:
     return signature.startswith(_ENCODED_PREFIX)
 
 
-def unpacked(signature: str) -> list[Thought]:
+def unpacked(signature: str, tally: Tally) -> list[Thought]:
     """The thoughts in a signature. A damaged one has none, and the turn goes on without them."""
     try:
         data = b64decode(signature.removeprefix(_ENCODED_PREFIX) + "==")
+        tally.add_json(data)
         thoughts = msgspec.json.decode(data, type=list[Thought])
     except (ValueError, msgspec.MsgspecError, RecursionError):
         return []
