@@ -25,7 +25,10 @@ FINISHES = {
     "model_context_window_exceeded": "length",
     "STOP": "stop",
     "MAX_TOKENS": "length",
-    **dict.fromkeys(("refusal", "content_filter", "SAFETY", "RECITATION", "PROHIBITED_CONTENT"), "refused or filtered"),
+    **dict.fromkeys(
+        ("refusal", "content_filter", "SAFETY", "RECITATION", "PROHIBITED_CONTENT"),
+        "refused or filtered",
+    ),
     **{same: same for same in ("stop", "tool_calls", "length")},
 }
 
@@ -77,7 +80,11 @@ def from_gemini(reply):
 def compare(reading, expected, api, stream):
     expected = {"calls": []} | expected | {"finish": FINISHES.get(expected["finish"], "other")}
     reading["finish"] = FINISHES.get(reading["finish"], "other")
-    if expected["finish"] == "other" and reading["finish"] == "length" and api in ("chat", "messages"):
+    if (
+        expected["finish"] == "other"
+        and reading["finish"] == "length"
+        and api in ("chat", "messages")
+    ):
         expected["finish"] = "length"  # These SDKs have no other word for an incomplete answer.
     if (
         stream and reading["finish"] != "tool_calls"
