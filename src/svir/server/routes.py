@@ -7,7 +7,7 @@ from functools import cached_property, partial
 
 from svir.core.wire.apis.registry import SERVED
 from svir.core.wire.serve.writer import Failure
-from svir.server.endpoints import answers, embeddings, models, probes, responses
+from svir.server.endpoints import answers, embeddings, gemini, models, probes, responses
 from svir.server.exchange import Exchange
 from svir.server.refusals import Refusal, refusal
 
@@ -39,7 +39,9 @@ class Route:
 
     @cached_property
     def regex(self) -> re.Pattern[str]:
-        return re.compile(re.sub(r"\\{(\w+)\\}", r"(?P<\1>.+)", re.escape(self.pattern)))
+        # If `.` stopped at a line break, a path with one could make two captures quadratic.
+        pattern = re.sub(r"\\{(\w+)\\}", r"(?P<\1>.+)", re.escape(self.pattern))
+        return re.compile(pattern, re.DOTALL)
 
 
 ROUTES = (
@@ -49,6 +51,14 @@ ROUTES = (
     Route("POST", "/responses", responses.answer, "responses"),
     Route("POST", "/responses/input_tokens", responses.count_tokens, "responses"),
     Route("POST", "/embeddings", embeddings.embed, "chat"),
+    Route("POST", "/models/{model}:generateContent", gemini.generate, "gemini"),
+    Route("POST", "/models/{model}:streamGenerateContent", gemini.stream, "gemini"),
+    Route("POST", "/models/{model}:countTokens", gemini.count_tokens, "gemini"),
+    Route("POST", "/models/{model}:embedContent", gemini.embed_one, "gemini"),
+    Route("POST", "/models/{model}:batchEmbedContents", gemini.embed_batch, "gemini"),
+    Route("POST", "/models/{model}:{method}", gemini.unknown_method, only_for="gemini"),
+    Route("GET", "/models", gemini.list_models, only_for="gemini"),
+    Route("GET", "/models/{model}", gemini.show_model, only_for="gemini"),
     Route("GET", "/models", models.list_models),
     Route("GET", "/models/{model}", models.show_model),
     Route("GET", "/health", probes.health, needs_key=False),
@@ -60,8 +70,7 @@ ROUTES = (
 
 def find_route(exchange: Exchange) -> Route:
     """Return the row for a request, or one that refuses it. Sets its `served` and `parameters`."""
-    marked = (api for header, api in _MARKERS.items() if header in exchange.headers)
-    callers = next((api for api in marked if api in SERVED), "chat")
+    callers = next((api for header, api in _MARKERS.items() if header in exchange.headers), "chat")
     path = _without_version(exchange.path)
     others: list[Route] = []
     for route in ROUTES:
