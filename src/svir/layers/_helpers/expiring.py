@@ -1,4 +1,4 @@
-"""State for each of any number of keys, which must not outlast the keys' use."""
+"""A mapping that forgets idle keys, so that state for each tenant cannot grow without bound."""
 
 import asyncio
 import contextvars
@@ -15,7 +15,8 @@ T = TypeVar("T")
 class ExpiringDict(Generic[T]):
     """Forgets a key `seconds` after it was last set, even if no call ever comes again.
 
-    A value that `is_busy` is kept for as long again. Callers hold `lock`.
+    If `is_busy(value)` is true by then, the key is kept for another `seconds`. Callers must hold
+    `lock` while they use the mapping.
     """
 
     def __init__(self, seconds: float, is_busy: Callable[[T], bool] = lambda value: False) -> None:

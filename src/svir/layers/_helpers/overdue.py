@@ -1,4 +1,4 @@
-"""Corrections that a store missed while it was down."""
+"""Updates that a store missed while it was down."""
 
 import time
 from collections import deque
@@ -15,7 +15,7 @@ Job = Callable[[], object]
 
 
 class Unavailable(Exception):
-    """A store did not answer. If it `may_have_run` the job, that is not known."""
+    """A store failed. `may_have_run` is true if it may have made the update all the same."""
 
     def __init__(self, cause: str, *, may_have_run: bool) -> None:
         super().__init__(cause)
@@ -30,7 +30,7 @@ class Unavailable(Exception):
 
 
 class Overdue:
-    """It makes them in a thread, once the store is back and while they matter. This blocks."""
+    """Retries failed store updates in a thread until they expire. Its methods may block."""
 
     def __init__(self) -> None:
         self._jobs: PerProcess[deque[tuple[Job, float]]] = PerProcess(deque)
@@ -48,7 +48,7 @@ class Overdue:
             self._thread.get().submit(self._catch_up)
 
     def close(self) -> None:
-        """A store that is back by now gets what it missed."""
+        """Allow a second for the remaining updates, in case the store is back, and then stop."""
         deadline = time.monotonic() + 2 * REST_SECONDS
         while self._jobs.get() and time.monotonic() < deadline:
             time.sleep(REST_SECONDS / 20)
@@ -65,5 +65,5 @@ class Overdue:
                 jobs.popleft()
             except Unavailable:
                 time.sleep(REST_SECONDS / 5)
-            except IndexError:  # It was closed meanwhile.
+            except IndexError:  # `close` has emptied the queue meanwhile.
                 return

@@ -12,33 +12,33 @@ from svir.layers.kit import note
 Ask = Callable[[], Awaitable[float]]
 """Takes a place under the limit and returns 0, or returns the seconds until there is one."""
 
-_CALLED_BY_EACH = 4
+_WOKEN_BY_EACH = 4
 
 
 class _Queue:
-    """Those at its front are *called*, and may ask the limit. The rest sleep.
+    """The calls that wait for one key. Those at the front are awake, and may ask the limit.
 
-    While the limit is reached, only the first is called. Each that passes calls several more, so
-    the queue drains in a few turns of the loop, however long a turn or an answer takes.
+    While the limit is reached, only the first is awake. Each call that passes wakes several more,
+    so the queue drains in a few turns of the loop, however long a turn or an answer takes.
     """
 
     def __init__(self) -> None:
-        self.called, self.waiting = WaitQueue(), WaitQueue()
+        self.awake, self.asleep = WaitQueue(), WaitQueue()
         self.opens_at = 0.0
 
-    def call(self, count: int) -> None:
+    def wake_next(self, count: int) -> None:
         for _ in range(count):
-            if waiter := self.waiting.first:
-                self.waiting.leave(waiter)
-                self.called.join(waiter).wake()
+            if waiter := self.asleep.first:
+                self.asleep.leave(waiter)
+                self.awake.join(waiter).wake()
 
-    def call_only_the_first(self) -> None:
-        while len(self.called) > 1:
-            self.waiting.push_front(self.called.pop_last())
+    def keep_only_the_first_awake(self) -> None:
+        while len(self.awake) > 1:
+            self.asleep.push_front(self.awake.pop_last())
 
 
 class Turnstile:
-    """A queue for each key, while it has calls waiting.
+    """Keeps a queue for each key that has calls waiting.
 
     Args:
         max_wait: A call that would wait longer is rejected.
@@ -70,7 +70,7 @@ class Turnstile:
             self._refuse_if_too_long(key, wait, began)
         with self._lock:
             queue = self._queues.get(key) or self._queues.setdefault(key, _Queue())
-            waiter = (queue.waiting if queue.called else queue.called).join(Waiter())
+            waiter = (queue.asleep if queue.awake else queue.awake).join(Waiter())
         passed = False
         try:
             await self._wait(key, queue, waiter, ask, began)
@@ -82,31 +82,31 @@ class Turnstile:
     def wake(self, key: str) -> None:
         """Have the first in the queue ask again, because room has been made."""
         with self._lock:
-            if (queue := self._queues.get(key)) and (waiter := queue.called.first):
+            if (queue := self._queues.get(key)) and (waiter := queue.awake.first):
                 waiter.wake()
 
     async def _wait(self, key: str, queue: _Queue, waiter: Waiter, ask: Ask, began: float) -> None:
         while True:
             nap = math.inf
-            if waiter in queue.called:
+            if waiter in queue.awake:
                 if not (wait := await ask()):
                     return
                 with self._lock:
                     queue.opens_at, nap = clock.now() + wait, min(wait, self._poll)
-                    queue.call_only_the_first()
+                    queue.keep_only_the_first_awake()
             self._refuse_if_too_long(key, max(queue.opens_at - clock.now(), 0.001), began)
             nap = min(nap, began + self._max_wait - clock.now())
             await waiter.sleep(None if nap == math.inf else nap)
 
     def _leave(self, key: str, queue: _Queue, waiter: Waiter, passed: bool) -> None:
         with self._lock:
-            was_first = queue.called.first is waiter
-            if not queue.called.leave(waiter):
-                queue.waiting.leave(waiter)
+            was_first = queue.awake.first is waiter
+            if not queue.awake.leave(waiter):
+                queue.asleep.leave(waiter)
             if was_first:
                 self.wake(key)
-            queue.call(_CALLED_BY_EACH if passed else 0 if queue.called else 1)
-            if not queue.called:
+            queue.wake_next(_WOKEN_BY_EACH if passed else 0 if queue.awake else 1)
+            if not queue.awake:
                 del self._queues[key]
             if not self._queues:
                 self._queues.clear()  # Unlike `del`, this frees the table's memory.

@@ -16,10 +16,11 @@ _MAX_PAUSE_SECONDS = 120.0  # A header that asks for more is taken for a mistake
 
 
 class AdaptiveLimit:
-    """For a vendor's limit that nobody configured. It goes inside Retry, and repeats nothing.
+    """Paces calls to stay under a vendor's rate limit, which it learns from the replies.
 
-    Until a 429 comes, or a reply whose headers say that nothing remains, it does nothing. Then the
-    calls wait in order and go out at the rate that it finds to pass, until the limit lifts.
+    Put it inside Retry, since it repeats no call itself. It does nothing until a 429 comes, or a
+    reply whose headers say that nothing remains. From then on calls wait in order, and go out at
+    the rate that the vendor is found to accept, until the limit lifts.
 
     Args:
         key: `key(request)` names the limit that a call falls under, such as its model.
@@ -54,7 +55,7 @@ class AdaptiveLimit:
 
         try:
             await turnstile.enter(key, ask)
-        except RejectedError as error:  # By this cause, Fallback tells it from a tenant's limit.
+        except RejectedError as error:  # The cause tells Fallback that the limit is a vendor's.
             raise error from RateLimitedError("The vendor is limiting these calls.", sent=False)
         sent_at = clock.now()
         try:

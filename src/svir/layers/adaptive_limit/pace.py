@@ -13,10 +13,10 @@ the minute refuses everything for a while and then accepts as much as before.
 import math
 from dataclasses import dataclass
 
-_MEMORY_SECONDS = 1.25  # Of the rate at which calls come.
-_FIRST_RATE = 1.0  # The least that pacing begins with.
+_MEMORY_SECONDS = 1.25  # How far back the rate of arriving calls is measured.
+_FIRST_RATE = 1.0  # The lowest rate at which pacing begins.
 _STEP_DOWN = 0.6  # Requests a second.
-_SHARE_DOWN = 0.12  # Of the rate, with a pause of a second or more.
+_SHARE_DOWN = 0.12  # The share of the rate that a pause of a second or more takes away.
 _CLIMB_FOR_A_PAUSE = 15  # The climb back lasts so many times as long as the pause.
 _COSTLIEST_PAUSE_SECONDS = 2.0  # After a longer one, a window has room for as much as before.
 _STEP_UP = 0.05  # For each request, which makes 5% a second.
@@ -65,12 +65,12 @@ class Pace:
         return self._sent
 
     def refused(self, number: int, sent_at: float, now: float, seconds: float | None) -> None:
-        """Request `number` got a 429, which asked for a pause of so many `seconds`."""
+        """Slow down after request `number` got a 429 that asked for a pause of `seconds`."""
         if self.rate is None:
             self.rate = max(self._recent / _MEMORY_SECONDS, _FIRST_RATE)
             self._floor, self._pause = _FIRST_RATE, 0.0
             self._next_at, self._reacted_at = now + 1 / self.rate, now
-        elif sent_at >= self._reacted_at:  # One that was on its way already is no news.
+        elif sent_at >= self._reacted_at:  # An earlier request says nothing of the new rate.
             self._reacted_at = now
             if number == self._last_refused + 1:
                 first = max(1 / self.rate, _FIRST_PAUSE_SECONDS)

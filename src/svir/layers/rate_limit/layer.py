@@ -29,7 +29,7 @@ from svir.layers._helpers.settings import (
 )
 from svir.layers._helpers.turnstile import Turnstile
 from svir.layers.kit import call_with_end
-from svir.layers.rate_limit.memory_store import MemoryStore
+from svir.layers.rate_limit.memory_store import MemoryRateStore
 from svir.layers.rate_store import RateStore, Reservation
 from svir.layers.stores.redis.store import RedisStore
 
@@ -77,7 +77,7 @@ class RateLimit:
         self._per = seconds(per, "per")
         self._key = key
         self._estimate = estimate or _estimate
-        self._store = MemoryStore(self._per) if store is None else store
+        self._store = MemoryRateStore(self._per) if store is None else store
         self._running: PerProcess[dict[str, set[str]]] = PerProcess(dict)
         self._lock = PerProcess(threading.RLock)
         turnstile = partial(
@@ -122,7 +122,7 @@ class RateLimit:
         tokens = 0
         if limit is not None:
             estimate = self._estimate(request)
-            if isinstance(estimate, int):  # A stranger's max_tokens may be too large for a float.
+            if isinstance(estimate, int):  # An untrusted max_tokens may be too large for a float.
                 estimate = min(estimate, 2**63)
             tokens = math.ceil(number(estimate, "The estimate", zero=True))
         if requests == 0 or (limit is not None and tokens > limit):

@@ -46,8 +46,8 @@ class _Window:
         return now
 
 
-class MemoryStore:
-    """The store of one layer, so all its windows have the same length and expire in order."""
+class MemoryRateStore:
+    """Counts for one layer only, so all its windows have the same length and expire in order."""
 
     def __init__(self, per: float) -> None:
         self._windows: ExpiringDict[_Window] = ExpiringDict(per)
