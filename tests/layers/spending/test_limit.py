@@ -17,36 +17,10 @@ from svir import Client, RejectedError, Request
 from svir.layers import Price, Prices, RedisStore, SpendLimit, SqliteStore
 from svir.testing import FakeService, check_layer
 from tests.support import ROOT, answer, turns
+from tests.support.spending import opened
 
 CENT_A_TOKEN = Prices({"m": Price(0, 10_000)})
 NEW_YEAR = calendar.timegm((2027, 1, 1, 0, 0, 0))
-
-
-@pytest.fixture(params=["sqlite", "redis"])
-def place(request, tmp_path):
-    return (
-        str(tmp_path / "spend.db")
-        if request.param == "sqlite"
-        else request.getfixturevalue("valkey").url
-    )
-
-
-def opened(place):
-    return (RedisStore if "://" in place else SqliteStore)(place)
-
-
-@pytest.fixture(params=["memory", "sqlite", "redis"])
-async def store(request, tmp_path):
-    if request.param == "memory":
-        yield None
-    else:
-        place = (
-            request.getfixturevalue("valkey").url
-            if request.param == "redis"
-            else f"{tmp_path}/spend.db"
-        )
-        async with opened(place) as store:
-            yield store
 
 
 def limit_of(usd, store, **settings):
@@ -163,6 +137,7 @@ async def test_it_keeps_the_rules_of_a_layer(store):
 
 WORKER = """
 import asyncio, contextlib, sys
+sys.modules["genai_prices"] = None  # It is slow to import, and the table has the price.
 from svir import *
 from svir.layers import *
 from svir.testing import FakeService

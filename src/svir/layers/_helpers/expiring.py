@@ -30,6 +30,9 @@ class ExpiringDict(Generic[T]):
         self._forget_idle_keys()
         return entry[0] if (entry := self._entries.get(key)) else None
 
+    def values(self) -> list[T]:
+        return [value for value, _ in self._entries.values()]
+
     def set(self, key: str, value: T) -> None:
         self._entries[key] = value, clock.now() + self._seconds
         self._entries.move_to_end(key)

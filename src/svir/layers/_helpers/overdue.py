@@ -64,6 +64,7 @@ class Overdue:
                     job()
                 jobs.popleft()
             except Unavailable:
+                jobs.rotate(-1)  # The others may be for a node or a key that is in good order.
                 time.sleep(REST_SECONDS / 5)
             except IndexError:  # `close` has emptied the queue meanwhile.
                 return

@@ -59,6 +59,12 @@ class Turnstile:
         self._lock = threading.RLock()
         self._queues: dict[str, _Queue] = {}
 
+    @property
+    def waiting(self) -> int:
+        """The number of calls that are waiting, for all keys."""
+        with self._lock:
+            return sum(len(queue.awake) + len(queue.asleep) for queue in self._queues.values())
+
     def has_queue(self, key: str) -> bool:
         return key in self._queues
 

@@ -41,6 +41,16 @@ class AdaptiveLimit:
     def wrap(self, inner: Service) -> Service:
         return layer(self._call).wrap(inner)
 
+    def snapshot(self) -> dict[str, object]:
+        """Return how many calls are waiting, how many keys are paced, and the slowest one's rate."""
+        with self._paces.lock.get():
+            rates = [pace.rate for pace in self._paces.values() if pace.rate is not None]
+        return {
+            "waiting": self._turnstile.get().waiting,
+            "paced_keys": len(rates),
+            "per_second": round(min(rates), 3) if rates else None,
+        }
+
     async def _call(self, request: Request, inner: Service) -> EventStream:
         key, turnstile = str(self._key(request)) if self._key else "", self._turnstile.get()
         number = 0

@@ -5,6 +5,7 @@ import math
 import os
 import threading
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
 from svir import (
@@ -15,10 +16,11 @@ from svir import (
     RejectedError,
     Request,
     Service,
+    UnsupportedError,
     current_route,
     layer,
 )
-from svir.layers._helpers import PerProcess, estimates
+from svir.layers._helpers import PerProcess
 from svir.layers._helpers.settings import (
     Duration,
     check_functions,
@@ -29,6 +31,8 @@ from svir.layers._helpers.settings import (
 )
 from svir.layers._helpers.turnstile import Turnstile
 from svir.layers.kit import call_with_end
+from svir.layers.rate_limit.counts import CountedWait, CountingStore
+from svir.layers.rate_limit.headers import RateHeaders
 from svir.layers.rate_limit.memory_store import MemoryRateStore
 from svir.layers.rate_store import RateStore, Reservation
 from svir.layers.stores.redis.store import RedisStore
@@ -39,8 +43,22 @@ Limit = int | Callable[[Request], int | None] | None
 _SHARED_POLL_SECONDS = 0.25
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RateStatus:
+    """What one key has in its present window, from `RateLimit.status`.
+
+    Attributes:
+        requests: The calls that were admitted.
+        tokens: Their usage, or their estimates while they run. Tokens are counted only for calls
+            that have a limit on tokens.
+    """
+
+    requests: int
+    tokens: int
+
+
 class RateLimit:
-    """At most so many requests and tokens in any `per` seconds. Calls over it wait, in order.
+    """Allows so many requests and tokens in any `per` seconds. Calls over it wait, in order.
 
     A call reserves its estimate, and settles on the usage that the server reports. With none
     reported the estimate stands, or what was received if that is more. A request that was never
@@ -54,6 +72,8 @@ class RateLimit:
         estimate: The tokens to reserve; by default a quarter of the text, plus `max_tokens`.
         store: Where the count is kept, such as a `RedisStore`; by default in this layer.
         max_wait: A call that would wait longer is `rejected`, with `retry_after`.
+        headers: Whether a gateway's replies and rejections tell the caller what is left, in
+            `x-ratelimit-{limit,remaining,reset}-{requests,tokens}`.
     """
 
     def __init__(
@@ -66,6 +86,7 @@ class RateLimit:
         estimate: Callable[[Request], int] | None = None,
         store: RateStore | None = None,
         max_wait: Duration | None = None,
+        headers: bool = False,
     ) -> None:
         if requests is None and tokens is None:
             raise ConfigError("RateLimit needs requests=, tokens= or both.")
@@ -78,6 +99,8 @@ class RateLimit:
         self._key = key
         self._estimate = estimate or _estimate
         self._store = MemoryRateStore(self._per) if store is None else store
+        self._counting = _as_counting(self._store)
+        self._headers = RateHeaders(self._per) if headers else None
         self._running: PerProcess[dict[str, set[str]]] = PerProcess(dict)
         self._lock = PerProcess(threading.RLock)
         turnstile = partial(
@@ -91,6 +114,21 @@ class RateLimit:
 
     def wrap(self, inner: Service) -> Service:
         return layer(self._call).wrap(inner)
+
+    async def status(self, key: object = None) -> RateStatus:
+        """Return what is in a key's window. With your own `RateStore` this is `unsupported`."""
+        if self._counting is None:
+            raise UnsupportedError(
+                f"RateLimit.status cannot read the counts in a {type(self._store).__name__}. "
+                "It works in memory and with a RedisStore.",
+                sent=False,
+            )
+        counts = await self._counting.read(str(key) if self._key else "", self._per)
+        return RateStatus(requests=counts.requests, tokens=counts.tokens)
+
+    def snapshot(self) -> dict[str, object]:
+        """Return the window's length, and how many calls are waiting in this process."""
+        return {"per": self._per, "waiting": self._turnstile.get().waiting}
 
     async def _call(self, request: Request, inner: Service) -> EventStream:
         claim = self._claim(request)
@@ -125,12 +163,6 @@ class RateLimit:
             if isinstance(estimate, int):  # An untrusted max_tokens may be too large for a float.
                 estimate = min(estimate, 2**63)
             tokens = math.ceil(number(estimate, "The estimate", zero=True))
-        if requests == 0 or (limit is not None and tokens > limit):
-            raise RejectedError(
-                f"The request would never fit: it needs 1 request and about {tokens} tokens, and "
-                "that is over its whole limit. Shorten it, lower max_tokens or raise the limit.",
-                reason="rate_limit",
-            )
         return Reservation(
             id=os.urandom(12).hex(),
             key=str(self._key(request)) if self._key else "",
@@ -141,12 +173,26 @@ class RateLimit:
         )
 
     async def _reserve(self, claim: Reservation) -> None:
+        headers, counts = self._headers, None
+
+        async def ask() -> float:
+            nonlocal counts
+            wait = await self._store.reserve(claim)
+            if headers is not None and self._counting is not None and isinstance(wait, CountedWait):
+                headers.record(claim.key, counts := wait.counts)
+            return wait
+
         try:
-            await self._turnstile.get().enter(claim.key, partial(self._store.reserve, claim))
+            _refuse_if_it_can_never_fit(claim)
+            await self._turnstile.get().enter(claim.key, ask)
         except (RejectedError, asyncio.CancelledError):
-            if isinstance(self._store, RedisStore):
-                await self._store._stop_waiting(claim)
+            if headers is not None:
+                headers.show(claim, headers.latest(claim.key))
+            if self._counting is not None:
+                await self._counting.stop_waiting(claim)
             raise
+        if headers is not None:
+            headers.show(claim, counts)
         if claim.token_limit is not None:
             with self._lock.get():
                 self._running.get().setdefault(claim.key, set()).add(claim.id)
@@ -179,9 +225,25 @@ class RateLimit:
         self._turnstile.get().wake(claim.key)
 
 
+def _as_counting(store: RateStore) -> CountingStore | None:
+    if isinstance(store, RedisStore):
+        return store.__svir_rates__
+    return store if isinstance(store, CountingStore) else None
+
+
+def _refuse_if_it_can_never_fit(claim: Reservation) -> None:
+    too_large = claim.token_limit is not None and claim.tokens > claim.token_limit
+    if claim.request_limit == 0 or too_large:
+        raise RejectedError(
+            f"The request would never fit: it needs 1 request and about {claim.tokens} tokens, and "
+            "that is over its whole limit. Shorten it, lower max_tokens or raise the limit.",
+            reason="rate_limit",
+        )
+
+
 def _estimate(request: Request) -> int:
     output = request.max_tokens if request.operation == "chat" else None
-    return estimates.text_tokens(request) + (output or 0)
+    return request.estimate_tokens(text_only=True) + (output or 0)
 
 
 def _as_function(limit: Limit, name: str) -> Callable[[Request], int | None]:

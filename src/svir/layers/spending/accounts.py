@@ -1,92 +1,156 @@
-"""Where spending is counted. Amounts are in the units of `money.py`."""
+"""What a spending limit asks of a store, and the store in memory.
 
-import asyncio
+An account has a settled amount and a reserved one. Each call counts towards one of them under an id
+of its own, and every update *replaces* whatever that id counted before, if anything. That one rule
+covers a renewal, a settlement that is sent twice, one that comes after its lease has lapsed, and
+one whose reservation the store has lost. Amounts are in the units of `money.py`.
+"""
+
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from hashlib import sha256
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from svir.layers._helpers import PerProcess, Threads
+from svir.layers._helpers.overdue import Overdue
 
-T = TypeVar("T")
-
-SETTLES_WITHIN_SECONDS = 3600
+# How long a store remembers what a lapsed lease was charged, in case its call settles after all.
+REMEMBERED_SECONDS = 7 * 86_400
 
 
 class Account(NamedTuple):
+    """The spending of one key, under one limit's name, in one period."""
+
     name: str
     period: str
     key: str
 
     @property
     def hashed_key(self) -> str:
-        """A tenant's key may itself be a credential, so only this is stored."""
+        """The key as it is stored. A tenant's key may itself be a credential."""
         return sha256(self.key.encode(errors="surrogatepass")).hexdigest()
 
 
+class Lease(NamedTuple):
+    """A reservation that is not renewed for `seconds` lapses, and is settled at `input_cost`."""
+
+    seconds: float
+    input_cost: int
+
+
+class Standing(NamedTuple):
+    """An account's amounts after an update. `accepted` is false if a reservation did not fit."""
+
+    settled: int
+    reserved: int
+    accepted: bool = True
+
+
 class Accounts(ABC):
-    """Its methods may block, and raise `Unavailable`. `run` calls one without blocking the loop.
+    """Keeps accounts. A store offers its own as `__svir_accounts__`, which is not public.
 
     Attributes:
-        name: What an error calls it.
-        fails_open: While it is down, calls go through uncounted.
-        threads: Where its methods run, if they block.
+        name: What an error calls the store.
+        fails_open: Whether calls go through uncounted while the store is down.
     """
 
     name: str
     fails_open = False
-    threads: Callable[[], Threads] | None = None
 
     @abstractmethod
-    def reserve(self, account: Account, id: str, amount: int, limit: int | None) -> bool:
-        """Add the amount, if the total then fits the limit."""
+    def reserve(
+        self, account: Account, id: str, amount: int, lease: Lease, limit: int | None
+    ) -> Standing:
+        """Count the amount as reserved, unless that takes the account's total past the limit."""
 
     @abstractmethod
-    def settle(self, account: Account, id: str, reserved: int, amount: int) -> None:
-        """Put the amount in the reservation's place, now or once the store is back."""
+    def settle(self, account: Account, id: str, amount: int) -> None:
+        """Count the amount as settled. It may be negative, but the account stops at zero."""
 
     @abstractmethod
-    def spent(self, account: Account) -> int: ...
+    def read(self, account: Account) -> Standing:
+        """Return the account's present amounts."""
 
-    async def run(self, work: Callable[[], T], undo: Callable[[], object] | None = None) -> T:
-        """If the caller is cancelled too late to stop work that then returns true, `undo` runs."""
-        if self.threads is None:
-            return work()
-        future = self.threads().submit(work)
-        try:
-            return await asyncio.shield(waiting := asyncio.wrap_future(future))
-        except asyncio.CancelledError:
-            if undo and not future.cancel():
-                await asyncio.wait([waiting])
-                if not waiting.exception() and waiting.result():
-                    await self.threads().run(undo)
-            raise
+    def adjust(self, account: Account, id: str, amount: int) -> None:
+        """Settle under a new id. If this raises, the amount does not stay counted."""
+        self.settle(account, id, amount)
+
+
+class SharedAccounts(Accounts):
+    """Accounts outside this process. Their methods block, and may raise `Unavailable`.
+
+    Attributes:
+        threads: Returns the threads in which to call the methods.
+        overdue: Repeats the settlements that the store missed.
+    """
+
+    threads: Callable[[], Threads]
+    overdue: Overdue
+
+    def forget(self, account: Account, id: str) -> None:
+        """Drop any record of a settlement, because it will not be sent again. Never raises."""
+
+
+class _Reservations:
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.by_id: dict[str, int] = {}
+        self.by_account: dict[Account, int] = {}
 
 
 class MemoryAccounts(Accounts):
-    """Those of one layer, which keeps only its newest two periods."""
+    """Keeps one layer's accounts for its newest two periods.
+
+    Reservations need no lease here, since they end with their process. A forked child starts with
+    its parent's settled amounts and no reservations.
+    """
 
     name = "memory"
 
     def __init__(self) -> None:
-        self._periods: dict[str, dict[str, int]] = {}
-        self._lock = PerProcess(threading.RLock)
+        self._periods: dict[str, dict[str, int]] = {}  # The settled amounts, by period and key.
+        self._reservations = PerProcess(_Reservations)
 
-    def reserve(self, account: Account, id: str, amount: int, limit: int | None) -> bool:
-        with self._lock.get():
-            if account.period not in self._periods:
-                self._periods = dict(sorted(self._periods.items())[-1:]) | {account.period: {}}
-            totals = self._periods[account.period]
-            total = totals.get(account.key, 0) + amount
-            if fits := limit is None or total <= limit:
-                totals[account.key] = total
-            return fits
+    def reserve(
+        self, account: Account, id: str, amount: int, lease: Lease, limit: int | None
+    ) -> Standing:
+        running = self._reservations.get()
+        with running.lock:
+            settled = self._open_period(account.period).get(account.key, 0)
+            reserved = running.by_account.get(account, 0)
+            if limit is not None and settled + reserved + amount > limit:
+                return Standing(settled, reserved, accepted=False)
+            if amount:
+                running.by_id[id], running.by_account[account] = amount, reserved + amount
+            return Standing(settled, reserved + amount)
 
-    def settle(self, account: Account, id: str, reserved: int, amount: int) -> None:
-        with self._lock.get():
-            if account.key in (totals := self._periods.get(account.period, {})):
-                totals[account.key] += amount - reserved
+    def settle(self, account: Account, id: str, amount: int) -> None:
+        running = self._reservations.get()
+        with running.lock:
+            if reserved := running.by_account.pop(account, 0) - running.by_id.pop(id, 0):
+                running.by_account[account] = reserved
+            if (totals := self._periods.get(account.period)) is not None:
+                totals[account.key] = max(totals.get(account.key, 0) + amount, 0)
 
-    def spent(self, account: Account) -> int:
-        return self._periods.get(account.period, {}).get(account.key, 0)
+    def adjust(self, account: Account, id: str, amount: int) -> None:
+        with self._reservations.get().lock:
+            self._open_period(account.period)
+            self.settle(account, id, amount)
+
+    def read(self, account: Account) -> Standing:
+        running = self._reservations.get()
+        with running.lock:
+            settled = self._periods.get(account.period, {}).get(account.key, 0)
+            return Standing(settled, running.by_account.get(account, 0))
+
+    def _open_period(self, period: str) -> dict[str, int]:
+        if period not in self._periods:
+            self._periods = dict(sorted(self._periods.items())[-1:]) | {period: {}}
+        return self._periods[period]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_periods": self._periods}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._periods, self._reservations = state["_periods"], PerProcess(_Reservations)

@@ -1,20 +1,16 @@
 """A limit on money: reserved before a call, and settled on its charges."""
 
-import calendar
-import os
-import time
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Awaitable, Callable
+from contextvars import Context
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import partial
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from svir import (
     Charge,
     ConfigError,
     EventStream,
-    Outcome,
     RejectedError,
     Request,
     Service,
@@ -22,28 +18,54 @@ from svir import (
     current_route,
     layer,
 )
-from svir.layers._helpers import PerProcess, estimates, unheard
-from svir.layers._helpers.overdue import REST_SECONDS, Unavailable
-from svir.layers._helpers.settings import check_functions
+from svir.layers._helpers import PerProcess
+from svir.layers._helpers.limit_headers import show_least_left
+from svir.layers._helpers.overdue import Unavailable
+from svir.layers._helpers.settings import Duration, check_functions, optional_seconds, seconds
 from svir.layers.kit import call_with_end, note
-from svir.layers.spending.accounts import Account, Accounts, MemoryAccounts
+from svir.layers.spending import periods
+from svir.layers.spending.accounts import (
+    Account,
+    Accounts,
+    Lease,
+    MemoryAccounts,
+    SharedAccounts,
+    Standing,
+)
+from svir.layers.spending.call_spending import CallSpending, SharedCallSpending, new_id
 from svir.layers.spending.money import Dollars, as_dollars, as_units, dollars
 from svir.layers.spending.prices import Prices, checked_prices, total
+from svir.layers.spending.waiting import SpendQueues
 
 if TYPE_CHECKING:
     from svir.layers.stores.redis.store import RedisStore
     from svir.layers.stores.sqlite.store import SqliteStore
 
+T = TypeVar("T")
+
 _DEFAULT_MAX_TOKENS = 4096
 _RUNNING_SECONDS = 5.0  # The wait that is advised while running calls hold the money.
-_PERIODS = {"hour": "%Y-%m-%dT%H", "day": "%Y-%m-%d", "month": "%Y-%m", None: "ever"}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SpendStatus:
+    """One key's spending in the present period, from `SpendLimit.status`.
+
+    Attributes:
+        settled: The dollars charged for calls that have ended, with any adjustments.
+        reserved: The dollars set aside for running calls. Most of that usually comes back.
+        resets_in: The seconds until the next period begins, or None if there is none.
+    """
+
+    settled: Decimal
+    reserved: Decimal
+    resets_in: float | None
 
 
 class SpendLimit:
-    """At most so many dollars in a period. A call that does not fit is `rejected` at once.
+    """Allows at most so many dollars in a period. A call that does not fit is `rejected`.
 
-    A call reserves its estimated input plus `max_tokens` (4,096 if that is unset), at the price of
-    the model that it asks for, and settles on its charges. A dead worker's reservation stays.
+    A call reserves what it may cost before it is sent, and settles on its charges when it ends.
 
     Args:
         usd: A number, or a function of the request that returns one (None for no limit).
@@ -51,7 +73,15 @@ class SpendLimit:
         key: `key(request)` gives each team a limit of its own. Keys are compared as text.
         prices: By default `Prices()`.
         store: A `SqliteStore` or a `RedisStore`. By default spending is in this layer.
-        name: Keeps two limits on one store apart.
+        name: Keeps two limits on one store apart, and names this one in its rejections.
+        max_wait: How long a call may wait, if it would fit once running calls have settled. The
+            calls of a key wait in order. None sets no bound.
+        lease: A reservation in a store is renewed while its call runs. If its process dies, it
+            lapses within this time, and only the call's estimated input is charged.
+        estimate: `estimate(request)` gives the dollars to reserve. By default that is the price of
+            the estimated input plus `max_tokens`, or plus 4,096 tokens if that is unset.
+        headers: Whether a gateway's replies and rejections tell the caller what is left, in
+            `x-svir-spend-limit` and `x-svir-spend-remaining`.
     """
 
     def __init__(
@@ -63,78 +93,141 @@ class SpendLimit:
         prices: Prices | None = None,
         store: "SqliteStore | RedisStore | None" = None,
         name: str = "spend",
+        max_wait: Duration | None = 0,
+        lease: Duration = 300,
+        estimate: Callable[[Request], Dollars] | None = None,
+        headers: bool = False,
     ) -> None:
-        check_functions(key=key, usd=usd if callable(usd) else None)
-        if per not in tuple(_PERIODS):
+        check_functions(key=key, usd=usd if callable(usd) else None, estimate=estimate)
+        if per not in tuple(periods.FORMATS):
             raise ConfigError("per must be 'hour', 'day', 'month' or None.")
         if not isinstance(name, str) or not name.isprintable() or not name.strip():
-            raise ConfigError("A SpendLimit's name is a line of text.")
-        accounts = MemoryAccounts() if store is None else getattr(store, "_accounts", None)
+            raise ConfigError("A SpendLimit's name must be a line of text.")
+        accounts = MemoryAccounts() if store is None else getattr(store, "__svir_accounts__", None)
         if not isinstance(accounts, Accounts):
-            raise ConfigError("store must be a SqliteStore or a RedisStore.")
+            raise ConfigError("store must be a SqliteStore or a RedisStore, or None for memory.")
         self._limit = usd if callable(usd) else as_units(dollars(usd, "usd"))
         self._per, self._key, self._name = per, key, name.strip()
         self._prices = checked_prices(prices) or Prices()
         self._accounts: Accounts = accounts
-        self._running = PerProcess(dict[str, tuple[Account, int]])  # The reservations, by id.
+        longest = optional_seconds(max_wait, "max_wait", zero=True)
+        self._queues = None if longest == 0 else PerProcess(partial(SpendQueues, longest))
+        self._lease_seconds = seconds(lease, "lease")
+        self._estimate, self._headers = estimate, headers
 
     def wrap(self, inner: Service) -> Service:
         return layer(self._call).wrap(inner)
 
     async def spent(self, key: object = None) -> Decimal:
-        """In the present period, with what running calls have reserved."""
-        account = self._account(key if self._key else "")
-        try:
-            return as_dollars(await self._accounts.run(partial(self._accounts.spent, account)))
-        except Unavailable as error:
-            raise self._unavailable(error) from None
+        """Return the present period's dollars: those settled plus those reserved."""
+        standing = await self._run(partial(self._accounts.read, self._account(key)))
+        return as_dollars(standing.settled + standing.reserved)
+
+    async def status(self, key: object = None) -> SpendStatus:
+        """Return what is settled and what is reserved in the present period, and when it ends."""
+        standing = await self._run(partial(self._accounts.read, self._account(key)))
+        return SpendStatus(
+            settled=as_dollars(standing.settled),
+            reserved=as_dollars(standing.reserved),
+            resets_in=periods.seconds_left(self._per),
+        )
+
+    async def adjust(self, key: object, usd: Dollars) -> None:
+        """Add to the present period's settled amount, even if that takes it past the limit.
+
+        A negative amount is a refund, which stops at zero. A limit without `key=` ignores `key`.
+        While the store is down this raises `RejectedError`, and the amount is not added later.
+        """
+        account, amount = self._account(key), as_units(dollars(usd, "usd", signed=True))
+        await self._run(partial(self._accounts.adjust, account, new_id(), amount))
+        self._wake(account.key)
+
+    def snapshot(self) -> dict[str, object]:
+        """Return the limit's name and period, and how many calls are waiting in this process."""
+        waiting = self._queues.get().waiting if self._queues else 0
+        return {"name": self._name, "per": self._per, "waiting": waiting}
 
     async def _call(self, request: Request, inner: Service) -> EventStream:
-        account, id = self._account(self._key(request) if self._key else ""), os.urandom(12).hex()
-        reserved, model = self._estimate(request), request.model
-        if not await self._reserve(account, id, reserved, self._limit_for(request)):
+        key, model = str(self._key(request)) if self._key else "", request.model
+        amount, lease = self._reservation_for(request)
+        try:
+            spending = await self._admit(key, amount, lease, self._limit_for(request))
+        except Unavailable as error:
+            if not self._accounts.fails_open:
+                raise self._unavailable(error) from None
+            note("store_unavailable", store=self._accounts.name, cause=str(error))
+            spending = None
+        if spending is None:
             return await inner.call(request)
 
-        def settle(outcome: Outcome) -> object:
-            self._running.get().pop(id, None)
-            amount = as_units(total(self._prices, (_asking_for(model, c) for c in outcome.charges)))
-            work = partial(self._accounts.settle, account, id, reserved, amount)
-            return self._accounts.run(work) if self._accounts.threads else work()
+        def settle(charges: tuple[Charge, ...]) -> object:
+            cost = amount  # If the prices raise, the call is charged what it reserved.
+            try:
+                cost = as_units(total(self._prices, (_asking_for(model, c) for c in charges)))
+            finally:
+                update = spending.settle(cost)
+            if update is not None:
+                return self._wake_after(update, key)
+            self._wake(key)
+            return None
 
-        self._running.get()[id] = account, reserved
-        return await call_with_end(inner, request, settle)
+        return await call_with_end(
+            inner, request, lambda outcome: settle(outcome.charges), on_late_charges=settle
+        )
 
-    async def _reserve(self, account: Account, id: str, amount: int, limit: int | None) -> bool:
-        """Whether the call is counted, which it is unless the store is down and fails open."""
-        accounts = self._accounts
-        work = partial(accounts.reserve, account, id, amount, limit)
-        try:
-            fits = await accounts.run(work, undo=partial(accounts.settle, account, id, amount, 0))
-        except Unavailable as error:
-            if not accounts.fails_open:
-                raise self._unavailable(error) from None
-            note("store_unavailable", store=accounts.name, cause=str(error))
-            return False
-        if fits or limit is None:
-            return True
-        raise await self._refusal(account, amount, limit)
+    async def _admit(self, key: str, amount: int, lease: Lease, limit: int | None) -> CallSpending:
+        accounts, spending = self._accounts, None
 
-    async def _refusal(self, account: Account, amount: int, limit: int) -> RejectedError:
-        held = sum(each for of, each in self._running.get().copy().values() if of == account)
-        advice, wait = "Too little of it is left", self._seconds_left()
+        def reserve() -> Awaitable[Standing]:
+            nonlocal spending
+            account = self._account(key)  # A new period may begin while the call waits.
+            if isinstance(accounts, SharedAccounts):
+                spending = SharedCallSpending(accounts, account, amount, lease)
+            else:
+                spending = CallSpending(accounts, account, amount, lease)
+            return spending.reserve(limit)
+
+        if self._queues is None or limit is None:
+            standing = await reserve()
+        else:
+            standing = await self._queues.get().enter(key, reserve, most_settled=limit - amount)
+        if limit is not None:
+            if self._headers:
+                self._show(limit, max(limit - standing.settled - standing.reserved, 0))
+            if not standing.accepted:
+                raise self._refusal(amount, limit, standing)
+        assert spending is not None
+        return spending
+
+    def _refusal(self, amount: int, limit: int, standing: Standing) -> RejectedError:
         if amount > limit:
             advice, wait = "Raise the limit, or lower max_tokens", None
-        elif held:
-            with suppress(Unavailable):
-                spent = await self._accounts.run(partial(self._accounts.spent, account))
-                if spent - held + amount <= limit:
-                    advice, wait = "Running calls have reserved it, so try again", _RUNNING_SECONDS
+        elif standing.settled + amount > limit:
+            advice, wait = "Too little of it is left", periods.seconds_left(self._per)
+        else:
+            advice, wait = "Running calls have reserved it, so try again", _RUNNING_SECONDS
+        period = f" for the {self._per}" if self._per else ""
         return RejectedError(
-            f"The call may cost ${as_dollars(amount)}, which does not fit in the spending limit of "
-            f"${as_dollars(limit)}{f' for the {self._per}' if self._per else ''}. {advice}.",
+            f"The call may cost ${as_dollars(amount):f}, which does not fit in the spending limit "
+            f'of ${as_dollars(limit):f}{period}, named "{self._name}". {advice}.',
             reason="spend_limit",
             retry_after=wait,
         )
+
+    def _show(self, limit: int, left: int) -> None:
+        headers = {
+            "x-svir-spend-limit": f"{as_dollars(limit):f}",
+            "x-svir-spend-remaining": f"{as_dollars(left):f}",
+        }
+        show_least_left("dollars", self, limit, left, headers)
+
+    def _wake(self, key: str) -> None:
+        if self._queues is not None:
+            self._queues.get().wake(key)
+
+    async def _wake_after(self, update: Awaitable[None], key: str) -> None:
+        await update
+        self._wake(key)
 
     def _limit_for(self, request: Request) -> int | None:
         if not callable(self._limit):
@@ -142,43 +235,52 @@ class SpendLimit:
         usd = self._limit(request)
         return None if usd is None else as_units(dollars(usd, "What `usd` returns"))
 
-    def _estimate(self, request: Request) -> int:
-        most = min(request.max_tokens or _DEFAULT_MAX_TOKENS, 2**63)
-        output = most if request.operation == "chat" else 0
-        tokens, route = estimates.input_tokens(request), current_route()
-        usage = Usage(input=tokens, output=output, cache_write=tokens if request.cache else None)
+    def _reservation_for(self, request: Request) -> tuple[int, Lease]:
+        can_lapse = isinstance(self._accounts, SharedAccounts)
+        tokens = request.estimate_tokens() if can_lapse or self._estimate is None else 0
+        if self._estimate is not None:
+            amount = as_units(dollars(self._estimate(request), "What `estimate` returns"))
+        else:
+            most = min(request.max_tokens or _DEFAULT_MAX_TOKENS, 2**63)
+            amount = self._price(request, tokens, most if request.operation == "chat" else 0)
+        input_cost = self._price(request, tokens, 0) if can_lapse else 0
+        return amount, Lease(self._lease_seconds, input_cost)
+
+    def _price(self, request: Request, input: int, output: int) -> int:
+        route = current_route()
         charge = Charge(
             provider=route.provider if route else None,
             model=request.model,
-            usage=usage,
+            usage=Usage(input=input, output=output, cache_write=input if request.cache else None),
             estimated=True,
         )
-        with unheard():  # If the model has no price, settling says so.
+        if type(self._prices) is not Prices:  # A user's own may need the call's context variables.
             return as_units(self._prices.cost(charge))
+        # Nobody hears a note in an empty context. If the model has no price, settling says so.
+        return as_units(Context().run(self._prices.cost, charge))
 
     def _account(self, key: object) -> Account:
-        period = time.strftime(_PERIODS[self._per], time.gmtime(time.time()))
-        return Account(self._name, period, str(key))
+        return Account(self._name, periods.present_period(self._per), str(key) if self._key else "")
 
-    def _seconds_left(self) -> float | None:
-        now = time.time()
-        if self._per != "month":
-            length = 3600 if self._per == "hour" else 86_400
-            return self._per and length - now % length
-        year, month = time.gmtime(now)[:2]
-        return calendar.timegm((year + month // 12, month % 12 + 1, 1, 0, 0, 0)) - now
+    async def _run(self, work: Callable[[], T]) -> T:
+        if not isinstance(self._accounts, SharedAccounts):
+            return work()
+        try:
+            return await self._accounts.threads().run(work)
+        except Unavailable as error:
+            raise self._unavailable(error) from None
 
     def _unavailable(self, error: Unavailable) -> RejectedError:
-        return RejectedError(
-            f"The spending limit's {self._accounts.name} is unavailable ({error}). Restore it.",
-            reason="store_unavailable",
-            retry_after=REST_SECONDS,
-        )
+        return error.as_rejection(f'The {self._accounts.name} of the spending limit "{self._name}"')
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Open a pickle, with the default of each setting that is newer than the pickle."""
+        vars(self).update(vars(SpendLimit(0)) | state)
 
     def __repr__(self) -> str:
         return f"SpendLimit({self._name!r}, per={self._per!r})"
 
 
 def _asking_for(model: str, charge: Charge) -> Charge:
-    known = charge._asked_for
-    return charge if model in known else replace(charge, _asked_for=(*known, model))
+    known = charge.asked_for
+    return charge if model in known else replace(charge, asked_for=(*known, model))

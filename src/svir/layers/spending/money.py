@@ -12,14 +12,15 @@ PLACES = 15
 _MOST = Decimal(10**12)
 
 
-def dollars(value: Dollars, name: str) -> Decimal:
-    """A float means the number that it prints as."""
+def dollars(value: Dollars, name: str, *, signed: bool = False) -> Decimal:
+    """Check an amount, which may be negative if `signed`. A float is the number it prints as."""
+    least = _MOST.copy_negate() if signed else 0
     try:
         amount = Decimal(str(value).strip())
     except (ArithmeticError, ValueError):
         amount = Decimal("NaN")
-    if not amount.is_finite() or not 0 <= amount <= _MOST:
-        raise ConfigError(f"{name} must be an amount of dollars, from 0 to {_MOST:,}.")
+    if not amount.is_finite() or not least <= amount <= _MOST:
+        raise ConfigError(f"{name} must be an amount of dollars, from {least:,} to {_MOST:,}.")
     return amount
 
 

@@ -11,7 +11,7 @@ A request that has been refused may *hold* its size against other processes, so 
 cannot starve it. The one that has waited longest holds, for as long as it keeps asking.
 
 Times are milliseconds on the server's clock. The reply is the wait, or -1 if the caller's deadline
-has passed, and then the time.
+has passed. Then come the time, the window's requests and tokens, and the time until it is empty.
 """
 
 SCRIPT = """
@@ -97,6 +97,12 @@ elseif action == 'release' and slice_of_own then
   change(TOKENS, -own[TOKENS])
   redis.call('DEL', KEYS[2])
 end
-write(KEYS[1], {slices, hold})
-return {math.min(math.ceil(wait), math.ceil(per)), now}
+if action ~= 'read' then write(KEYS[1], {slices, hold}) end
+
+local requests, tokens, empty_in = 0, 0, 0
+for _, slice in ipairs(slices) do
+  requests, tokens = requests + slice[REQUESTS], tokens + slice[TOKENS]
+  if slice[REQUESTS] + slice[TOKENS] > 0 then empty_in = slice[EXPIRES] - now end
+end
+return {math.min(math.ceil(wait), math.ceil(per)), now, requests, tokens, empty_in}
 """

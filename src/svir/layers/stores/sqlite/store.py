@@ -30,7 +30,7 @@ class SqliteStore:
         self._spending = Database(self._path, turns, accounts.TABLES, verify=["spending"])
         self._entries = Database(self._path, turns, entries.TABLES)
         self._overdue = Overdue()
-        self._accounts = accounts.SqliteAccounts(self._spending, self._overdue)
+        self.__svir_accounts__ = accounts.SqliteAccounts(self._spending, self._overdue)
 
     async def get(self, key: str) -> bytes | None:
         """Return the value, or None if there is none or it has expired."""
