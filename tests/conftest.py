@@ -7,8 +7,8 @@ import pytest
 import structlog
 from hypothesis import HealthCheck, settings
 
-from benchmarks.virtual_time import make_time_virtual
 from tests.support.telemetry import Telemetry
+from tests.support.virtual_time import make_time_virtual
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck

@@ -1,8 +1,9 @@
 import pytest
 
-from benchmarks.outages import SCENARIOS, play
+from tests.support.outages import SCENARIOS, play
 
 
+@pytest.mark.simulation
 @pytest.mark.parametrize("name", SCENARIOS)
 async def test_no_layer_makes_an_outage_worse(name):
     scenario = SCENARIOS[name]

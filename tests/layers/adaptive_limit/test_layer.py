@@ -5,12 +5,12 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import svir
-from benchmarks.outages import Scenario, play
-from benchmarks.vendors import Bucket, FixedWindow, between
 from svir import Client, RateLimitedError, RejectedError, Request
 from svir.layers import AdaptiveLimit
 from svir.testing import FakeService
 from tests.support import REQUEST
+from tests.support.outages import Scenario, play
+from tests.support.vendors import Bucket, FixedWindow, between
 
 
 def refusal(headers=None, **details):

@@ -9,12 +9,12 @@ from itertools import pairwise
 import pytest
 
 import svir
-from benchmarks.outages import FAILS, Scenario, play
-from benchmarks.vendors import between, healthy
 from svir import Client, Request, ServerError
 from svir.layers import Balance, Retry
 from svir.testing import FakeService
 from tests.support import REQUEST
+from tests.support.outages import FAILS, Scenario, play
+from tests.support.vendors import between, healthy
 
 
 async def test_open_streams_count_as_load_until_they_end():

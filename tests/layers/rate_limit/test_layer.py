@@ -4,11 +4,11 @@ import math
 import pytest
 
 import svir
-from benchmarks.virtual_time import make_time_virtual
 from svir import Client, RejectedError, Request
 from svir.layers import RateLimit, RedisStore
 from svir.testing import FakeService
 from tests.support import REQUEST, answer, eventually, served
+from tests.support.virtual_time import make_time_virtual
 
 
 def tenant(request):
