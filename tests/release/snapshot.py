@@ -1,7 +1,7 @@
-"""What a release promises: its public signatures, and the values that it stored.
+"""What a release promises: its public signatures, and the values and objects that it stored.
 
 The fixtures beside this file were written by the release that they are named for, with
-`python -m tests.release.snapshot NAME`. They are never changed afterwards.
+`PYTHONPATH=ITS_CHECKOUT/src python -m tests.release.snapshot NAME`. They never change.
 """
 
 import base64
@@ -14,11 +14,11 @@ import pickle
 import sys
 from pathlib import Path
 
-import svir
-from svir.layers import Reservation
+from tests.release import objects
+from tests.release.values import VALUES
 
 FIXTURES = Path(__file__).parent / "fixtures"
-MODULES = ("svir", "svir.layers", "svir.testing")
+MODULES = ("svir", "svir.layers", "svir.server", "svir.testing")
 PROTOCOLS = (
     "__aenter__", "__aexit__", "__aiter__", "__anext__", "__enter__", "__exit__", "__getitem__",
     "__iter__", "__len__", "__next__",
@@ -67,75 +67,6 @@ def signatures():
     return found
 
 
-def values():
-    """One of everything that can be stored or pickled, made of released names alone."""
-    signed = svir.Opaque(api="messages", provider="anthropic", data={"signature": "c2ln"})
-    usage = svir.Usage(input=9, output=4, total=13, reasoning=1, cache_read=2, cache_write=3)
-    tool = svir.Tool("tide", description="Look up a tide.", strict=True)
-    call = svir.ToolCall(id="c1", name="tide", arguments='{"port": "Brest"}', opaque=signed)
-    result = svir.ToolResult(call_id="c1", content="noon", is_error=True)
-    attachments = [
-        svir.Image.from_bytes(b"GIF89a", "image/gif"),
-        svir.Image.from_path("chart.png"),
-        svir.Image.from_url("https://example.com/a.png"),
-        svir.TextFile.from_bytes(b"hi", "a.txt"),
-        svir.TextFile.from_path("b.txt", encoding="cp1252"),
-        svir.Document.from_bytes(b"%PDF-", "c.pdf"),
-    ]
-    done = svir.Completion(
-        parts=[svir.Reasoning("Hm.", source="thinking", opaque=signed), "Marée", call],
-        finish="tool_calls",
-        usage=usage,
-        timing=svir.Timing(first_token=0.25, last_token=1),
-        id="a1",
-        model="m-1",
-        raw_finish="tool_use",
-    )
-    schema = svir.Schema({"type": "object", "required": ["b", "a"]}, name="reply", strict=False)
-    request = svir.Request(
-        "m",
-        system="Be brief.",
-        tools=[tool],
-        tool_choice=tool,
-        response_format=schema,
-        max_tokens=200,
-        temperature=0,
-        top_p=0.9,
-        stop=["END"],
-        seed=7,
-        effort="low",
-        send_reasoning=True,
-        extra={"top_k": 5, "user": None},
-    )
-    conversation = request.user("Marée ?", *attachments).assistant(done).tool_results([result])
-    response = svir.Response(
-        status=200, headers={"a": "b"}, request_id="r", endpoint="https://e/v1", provider="p"
-    )
-    return [
-        svir.Request("m", response_format="json"),
-        conversation,
-        *conversation.messages,
-        *done.parts,
-        *attachments,
-        *(result, signed, usage, tool, schema, done, done.timing),
-        svir.Completed(done),
-        svir.ToolCallDelta(index=0, id="c1", name="tide", arguments="{"),
-        svir.Progress("search"),
-        svir.Model(id="m", context_length=8192),
-        svir.Limits(tool_calls=3),
-        svir.FinishReason.LENGTH,
-        svir.ErrorKind.SERVER,
-        svir.Outcome(completion=done, usage=usage),
-        response,
-        svir.Route(endpoint="https://e/v1", provider="p", attempts=2),
-        Reservation(id="1", key="k", per=60, tokens=5, request_limit=None, token_limit=9),
-        svir.ToolError("no"),
-        svir.TimedOutError("late", deadline="total", started=True),
-        svir.RejectedError("no", reason="rate_limit", retry_after=1.5),
-        *(kind("why", status=500, code="c") for kind in svir.Error.__subclasses__()[:18]),
-    ]
-
-
 def contents(value):
     """All that a value holds, whether or not it counts for equality."""
     if isinstance(value, BaseException):
@@ -146,16 +77,36 @@ def contents(value):
     return [contents(each) for each in value] if isinstance(value, tuple) else value
 
 
+def pickled(value):
+    return base64.b64encode(pickle.dumps(value)).decode()
+
+
+def unpickled(text):
+    return pickle.loads(base64.b64decode(text))
+
+
+def rows(release, name):
+    lines = (FIXTURES / f"{release}-{name}.jsonl").read_bytes().splitlines()
+    return [json.loads(line) for line in lines]
+
+
+def stored(value):
+    return {
+        "pickle": pickled(value),
+        "json": value.to_json() if hasattr(value, "to_json") else None,
+    }
+
+
 def main(release):
-    stored = [
-        {
-            "pickle": base64.b64encode(pickle.dumps(value)).decode(),
-            "json": value.to_json() if hasattr(value, "to_json") else None,
-        }
-        for value in values()
-    ]
-    for name, rows in (("signatures", signatures().items()), ("values", stored)):
-        lines = (json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+    # `Prices` pickles only without the `prices` extra, so hide that as a plain install would.
+    sys.modules["genai_prices"] = None
+    fixtures = {
+        "signatures": signatures().items(),
+        "values": map(stored, VALUES[release]()),
+        "objects": [(name, pickled(each)) for name, each in objects.made().items()],
+    }
+    for name, entries in fixtures.items():
+        lines = (json.dumps(row, ensure_ascii=False) + "\n" for row in entries)
         (FIXTURES / f"{release}-{name}.jsonl").write_text("".join(lines), "utf-8")
 
 

@@ -1,25 +1,25 @@
 """Programs written for a release keep working, and what they stored keeps opening."""
 
-import base64
-import json
-import pickle
 import pkgutil
 
 import pytest
 
 from tests.release import snapshot
+from tests.release.values import VALUES
 
 BY_POSITION = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
 
 
-def rows(name):
-    lines = (snapshot.FIXTURES / f"ac620da-{name}.jsonl").read_text("utf-8").splitlines()
-    return [json.loads(line) for line in lines]
-
-
-@pytest.mark.parametrize("path", dict(rows("signatures")))
-def test_a_released_name_takes_what_it_took(path):
-    then, now = dict(rows("signatures"))[path], snapshot.describe(pkgutil.resolve_name(path))
+@pytest.mark.parametrize(
+    ("path", "then"),
+    [
+        pytest.param(path, then, id=f"{release}-{path}")
+        for release in VALUES
+        for path, then in snapshot.rows(release, "signatures")
+    ],
+)
+def test_a_released_name_takes_what_it_took(path, then):
+    then, now = dict(then), snapshot.describe(pkgutil.resolve_name(path))
     old, new = then.pop("parameters", []), now.pop("parameters", [])
     assert then.items() <= now.items()
     positional = [each for each in old if each[1] in BY_POSITION]
@@ -30,11 +30,14 @@ def test_a_released_name_takes_what_it_took(path):
 
 @pytest.mark.parametrize(
     ("value", "stored"),
-    list(zip(snapshot.values(), rows("values"), strict=True)),
-    ids=lambda each: type(each).__name__,
+    [
+        pytest.param(value, stored, id=f"{release}-{type(value).__name__}")
+        for release, values in VALUES.items()
+        for value, stored in zip(values(), snapshot.rows(release, "values"), strict=True)
+    ],
 )
 def test_what_a_release_stored_opens_whole_and_is_stored_alike(value, stored):
-    opened = pickle.loads(base64.b64decode(stored["pickle"]))
+    opened = snapshot.unpickled(stored["pickle"])
     assert snapshot.contents(opened) == snapshot.contents(value)
     if stored["json"] is not None:
         assert snapshot.contents(type(value).from_json(stored["json"])) == snapshot.contents(value)
