@@ -9,6 +9,7 @@ import pytest
 import svir
 from svir import Client, Request, Text
 from svir.layers import Balance, Retry, call_with_end, standard
+from tests.live.conftest import START_ONE
 from tests.support import (
     CLIENTS,
     ROOT,
@@ -21,18 +22,7 @@ from tests.support import (
 )
 from tests.support.gateway import READERS, ask, body, gateway, sdk_for
 
-START_ONE = 'eval "$(scripts/local-model)"'
 ENDLESS = "Write a very long story about the sea, with many chapters."
-
-
-@pytest.fixture
-def url():
-    return os.environ.get("SVIR_URL") or unavailable(f"No model server. Start one: {START_ONE}")
-
-
-@pytest.fixture
-def model(url):
-    return os.environ["SVIR_MODEL"]
 
 
 async def test_the_quick_start_holds_two_turns(url, model):
@@ -101,12 +91,12 @@ def own_ollama(model, tmp_path):
 
 
 async def test_a_server_killed_in_mid_answer_is_a_truncated_stream_and_no_second_request(
-    own_ollama,
+    own_ollama, model
 ):
     url, attempts = own_ollama.url, []
     count = svir.layer(lambda request, inner: attempts.append(request) or inner.call(request))
     async with Client.openai(url, layers=standard(per_attempt=[count])) as client:
-        stream = await client.stream(Request("smollm2", temperature=0).user(ENDLESS))
+        stream = await client.stream(Request(model, temperature=0).user(ENDLESS))
         await anext(stream)
         await asyncio.to_thread(own_ollama.kill)
         with pytest.raises(svir.TruncatedStreamError):
@@ -114,7 +104,9 @@ async def test_a_server_killed_in_mid_answer_is_a_truncated_stream_and_no_second
     assert len(attempts) == 1
 
 
-async def test_a_replica_that_is_killed_costs_no_call_and_gets_its_share_back(url, own_ollama):
+async def test_a_replica_that_is_killed_costs_no_call_and_gets_its_share_back(
+    url, own_ollama, model
+):
     started, answered_by, running = set(), [], True
 
     @svir.layer
@@ -124,7 +116,7 @@ async def test_a_replica_that_is_killed_costs_no_call_and_gets_its_share_back(ur
 
     async def call_steadily(name):
         while running:
-            request = Request("smollm2", system=f"{name}{len(started)}", max_tokens=2).user("Hi")
+            request = Request(model, system=f"{name}{len(started)}", max_tokens=2).user("Hi")
             async with client.stream(request) as stream:
                 started.add(request.system)
                 answered_by.append(stream.response.endpoint.startswith(own_ollama.url))
@@ -178,13 +170,12 @@ async def test_a_caller_that_leaves_the_gateway_stops_the_generation(url, model)
     assert outcomes[0].abandoned
 
 
-async def test_real_vectors_come_directly_and_through_the_gateway(url, engine):
-    model = os.environ["SVIR_EMBEDDING_MODEL"]
+async def test_real_vectors_come_directly_and_through_the_gateway(url, embedding_model, engine):
     texts = ["When is high tide?", "The sea rises at noon.", "Bake for twenty minutes."]
     async with Client.openai(url, engine=engine, layers=standard()) as ollama:
-        direct = await ollama.embed(model, texts)
+        direct = await ollama.embed(embedding_model, texts)
         async with gateway(ollama) as address, sdk_for("chat", address) as sdk:
-            relayed = await sdk.embeddings.create(model=model, input=texts)
+            relayed = await sdk.embeddings.create(model=embedding_model, input=texts)
     question, near, far = direct.vectors
     assert len(question) == 384 and math.dist(question, near) < math.dist(question, far)
     assert relayed.data[2].embedding == pytest.approx(far, abs=1e-4)
