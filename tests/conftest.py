@@ -10,6 +10,8 @@ from hypothesis import HealthCheck, settings
 from tests.support.telemetry import Telemetry
 from tests.support.virtual_time import make_time_virtual
 
+pytest_plugins = ["tests.support.plugin"]
+
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck
 )

@@ -14,7 +14,7 @@ from svir.server import Gateway
 from svir.testing import FakeServer
 
 ANSWER = "each side of the Earth"
-PYTHON = [sys.executable, "-B", "-W", "error"]
+PYTHON = [sys.executable, "-W", "error"]
 
 
 def plain():

@@ -91,11 +91,15 @@ class Pieces(httpx.AsyncByteStream):
 
 def recordings(name):
     """The folder of others' recordings of one kind, if it is here. They are not ours to ship."""
-    return Path(os.environ.get("SVIR_RECORDINGS") or ROOT.parent / "shared") / name
+    promised = os.environ.get("SVIR_RECORDINGS")
+    path = Path(promised or ROOT.parent / "shared") / name
+    assert path.exists() or not promised, f"SVIR_RECORDINGS names a folder that has no {name}."
+    return path
 
 
 def recorded(name):
     files = sorted(recordings(name).glob("*.jsonl"))
+    assert files or not recordings(name).exists(), f"{recordings(name)} has no .jsonl file."
     return [json.loads(line) for file in files for line in file.read_bytes().splitlines()]
 
 
