@@ -3,6 +3,7 @@
 import gc
 import os
 import re
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,21 @@ MARKED_BY_PATH = {
 }
 # The only reasons for a skip where every server and the recordings are promised.
 EXCUSED_SKIPS = re.compile(r"The hub did not serve|local-model llama\.cpp|Python 3\.\d+")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--sample",
+        action="store_true",
+        help="unless tests are chosen, run only a sample of the simulations and recordings",
+    )
+
+
+def pytest_configure(config):
+    options = config.option
+    if options.file_or_dir or options.keyword or options.markexpr or options.lf:
+        options.sample = False
+    gc.set_threshold(100_000)  # At the default of 700, imports and simulations mostly collect.
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -26,11 +42,25 @@ def pytest_xdist_auto_num_workers(config):
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     for item in items:
         for marker, pattern in MARKED_BY_PATH.items():
             if item.path.match(pattern):
                 item.add_marker(marker)
+    if config.option.sample:
+        keep_a_sample(config, items)
+
+
+def keep_a_sample(config, items):
+    """Keep every seventh case of each long test, and its first two, which may be the engines."""
+    seen, kept, left_out = Counter(), [], []
+    for item in items:
+        test = item.nodeid.partition("[")[0]
+        seen[test] += 1
+        is_long = any(map(item.get_closest_marker, ("simulation", "recordings")))
+        (left_out if is_long and seen[test] > 2 and seen[test] % 7 else kept).append(item)
+    items[:] = kept
+    config.hook.pytest_deselected(items=left_out)
 
 
 def pytest_collection_finish():
