@@ -13,7 +13,9 @@ MARKED_BY_PATH = {
     "recordings": "test_record[ei]*.py",  # test_recordings.py and test_recorded_*.py
 }
 # The only reasons for a skip where every server and the recordings are promised.
-EXCUSED_SKIPS = re.compile(r"The hub did not serve|local-model llama\.cpp|Python 3\.\d+")
+EXCUSED_SKIPS = re.compile(
+    r"The hub did not serve|local-model llama\.cpp|Python 3\.\d+|no git history"
+)
 
 
 def pytest_addoption(parser):
