@@ -5,6 +5,7 @@ import re
 
 import pytest
 import structlog
+import trustme
 from hypothesis import HealthCheck, settings
 
 from tests.support.telemetry import Telemetry
@@ -16,6 +17,14 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_certificate_authority():
+    """Spare each HTTP client the 60 ms that it takes to load the real ones, which no test needs."""
+    with trustme.CA().cert_pem.tempfile() as path, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SSL_CERT_FILE", path)
+        yield
 
 
 @pytest.fixture(autouse=True)
