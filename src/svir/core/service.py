@@ -86,6 +86,11 @@ class _FunctionService:
         return hand_over(stream)
 
 
+def name_of(part: object) -> str:
+    """The name of a layer's or a service's class, or of the function that it was made from."""
+    return repr(part) if isinstance(part, _FunctionLayer) else type(part).__name__
+
+
 def not_a_stream(origin: str, returned: object) -> ConfigError:
     return ConfigError(
         f"{origin} returned {type(returned).__name__}, not an EventStream. A layer usually ends "

@@ -3,7 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
+from svir.core.service import name_of
+
 Snapshot = list[dict[str, Any]]
+
+
+class LayerState(dict[str, Any]):
+    """One mapping of a snapshot. `layer_id` tells one layer that two routes reach from two."""
+
+    layer_id = 0
 
 
 def snapshot_of(part: object) -> Snapshot:
@@ -12,12 +20,9 @@ def snapshot_of(part: object) -> Snapshot:
     A service that is itself a stack returns a list, which stands in its place.
     """
     describe = getattr(part, "snapshot", None)
-    state = describe() if callable(describe) else None
-    if isinstance(state, list):
-        return state
-    function = getattr(part, "function", None)  # That of `svir.layer`.
-    name = getattr(function, "__name__", type(part).__name__)
-    if not isinstance(state, Mapping):
-        return [{"layer": name}]
-    # The id tells one layer that two routes reach from two layers.
-    return [{"layer": name, "id": f"{id(part):x}", **state}]
+    own = describe() if callable(describe) else None
+    if isinstance(own, list):
+        return own
+    state = LayerState({"layer": name_of(part), **(own if isinstance(own, Mapping) else {})})
+    state.layer_id = id(part)
+    return [state]

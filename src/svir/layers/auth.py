@@ -83,6 +83,10 @@ class Auth:
     def wrap(self, inner: Service) -> Service:
         return layer(self._call).wrap(inner)
 
+    def snapshot(self) -> dict[str, object]:
+        """The number of calls that are "waiting" for a token."""
+        return {"waiting": sum(each.waiting for each in list(self._refreshes.values()))}
+
     async def _call(self, request: Request, inner: Service) -> EventStream:
         held = await self._current()
         try:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
-from svir import EventStream, Outcome, RejectedError, Request, Service, layer
+from svir import EventStream, Outcome, RejectedError, Request, Service, current_route, layer
 from svir.layers._helpers import PerProcess, clock
 from svir.layers._helpers.settings import Duration, seconds, whole_number
 from svir.layers.kit import call_with_end, note, server_failed
@@ -37,6 +37,10 @@ class CircuitBreaker:
         circuit.started(attempt)
         return stream
 
+    def snapshot(self) -> dict[str, object]:
+        """The circuit's "state": "closed", "open" or "half_open"."""
+        return {"state": self._circuit.get().state}
+
     def __repr__(self) -> str:
         return f"CircuitBreaker({self._threshold})"
 
@@ -49,14 +53,20 @@ class _Attempt:
 
 
 class _Circuit:
+    _endpoint: str | None = None  # That of the failure that opened it.
+
     def __init__(self, threshold: int, cooldown: float) -> None:
         self._threshold, self._cooldown = threshold, cooldown
         self._lock = threading.RLock()
         self._state: Literal["closed", "open", "half_open"] = "closed"
         self._opened_at = 0.0
         # The newest success, and then each later attempt that is still running, oldest first.
-        # Whatever began before that success says nothing of the server as it is now.
+        # An attempt that began before that success says nothing of the server as it is now.
         self._attempts = [_Attempt()]
+
+    @property
+    def state(self) -> str:
+        return self._state
 
     def admit(self) -> _Attempt:
         with self._lock:
@@ -95,8 +105,11 @@ class _Circuit:
             in_a_row = previous.failures_after >= self._threshold and not recovered
             if in_a_row or (failed and attempt.is_probe):
                 self._opened_at, self._attempts = clock.now(), [_Attempt()]
+                route = current_route()
+                failed_at = getattr(outcome.error, "endpoint", None)
+                self._endpoint = failed_at or (route.endpoint if route else None)
                 self._become("open")
 
     def _become(self, state: Literal["closed", "open", "half_open"]) -> None:
         self._state = state
-        note("circuit", state=state)
+        note("circuit", state=state, endpoint=self._endpoint)

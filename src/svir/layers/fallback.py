@@ -24,7 +24,7 @@ class Fallback:
     """Call `service` after a retryable error, no credit, an open circuit or a vendor's limit.
 
     Of the request's headers only the trace's go there, so one vendor never sees another's key.
-    One whose API does not support the request is passed over. If all fail, the last error is
+    A spare whose API does not support the request is skipped. If all fail, the last error is
     raised, with the one before as its `__context__`. Embeddings never fall back, since two models'
     vectors don't mix.
 
@@ -77,6 +77,10 @@ class Fallback:
                 if error.started or not (_should_try_next_fallback(error) or self._when(error)):
                     break
         raise failure
+
+    def snapshot(self) -> dict[str, object]:
+        """The "spares", each as the list that `Client.snapshot` gives."""
+        return {"spares": [each.snapshot() for each in self._services]}
 
     def _adapted(self, request: Request) -> Request:
         trace = {name: request.headers[name] for name in _TRACE_HEADERS if name in request.headers}

@@ -9,6 +9,7 @@ from typing import cast
 import tenacity
 
 from svir import ConfigError, Error, EventStream, Request, Service, layer
+from svir.layers._helpers import PerProcess
 from svir.layers._helpers.causes import cause_of
 from svir.layers._helpers.settings import Duration, check_functions, seconds, whole_number
 from svir.layers.kit import note
@@ -51,9 +52,17 @@ class Retry:
         self._when = when or (lambda error: error.retryable)
         self._budget = checked_budget(budget)
         self._on_retry = on_retry
+        self._waiting: PerProcess[set[object]] = PerProcess(set)
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state, _waiting=PerProcess(set))  # Older pickles lack it.
 
     def wrap(self, inner: Service) -> Service:
         return layer(self._call).wrap(inner)
+
+    def snapshot(self) -> dict[str, object]:
+        """The number of calls that are "waiting" for their next attempt."""
+        return {"waiting": len(self._waiting.get())}
 
     async def _call(self, request: Request, inner: Service) -> EventStream:
         if self._budget is not None:
@@ -71,7 +80,7 @@ class Retry:
             stop=self._stop,
             wait=self._wait,
             before_sleep=self._announce,
-            sleep=asyncio.sleep,
+            sleep=self._sleep,
             reraise=True,
         )
         async for attempt in retrying:
@@ -80,6 +89,14 @@ class Retry:
                     raise first
                 return await inner.call(request)
         raise AssertionError("tenacity ends by raising the last error.")
+
+    async def _sleep(self, seconds: float) -> None:
+        waiting = self._waiting.get()
+        waiting.add(call := object())
+        try:
+            await asyncio.sleep(seconds)
+        finally:
+            waiting.discard(call)
 
     def _is_retryable(self, error: BaseException) -> bool:
         if not isinstance(error, Error) or error.started:

@@ -15,6 +15,8 @@ from tests.support.telemetry import Telemetry
 
 USAGE = Usage(input=10, output=5, cache_read=4, cache_write=0, reasoning=2)
 
+GAUGES = "svir.streams.open", "svir.calls.waiting", "svir.circuits.open", "svir.members.aside"
+
 
 async def read_it(client):
     await client.complete(REQUEST)
@@ -86,6 +88,7 @@ async def test_the_span_follows_the_conventions_and_is_sent_as_traceparent(telem
     [span] = telemetry.spans
     attributes = dict(span.attributes)
     assert attributes.pop("gen_ai.response.time_to_first_chunk") > 0
+    assert attributes.pop("svir.call_id")
     assert attributes == {
         "gen_ai.operation.name": "chat",
         "gen_ai.provider.name": "openai",
@@ -147,6 +150,7 @@ async def test_metrics_time_chunks_from_the_call_and_progress_is_not_one(telemet
         name.removeprefix("gen_ai.client.inference."): p[0] for name, p in telemetry.metrics.items()
     }
     assert {name: round(getattr(p, "sum", None) or p.value, 3) for name, p in metrics.items()} == {
+        **dict.fromkeys(GAUGES, 0),
         "duration": 7,
         "time_to_first_chunk": 3,
         "time_per_output_chunk": 2,

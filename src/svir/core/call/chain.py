@@ -89,6 +89,12 @@ class LinkToService(Link):
             stream.on_end(ended)
         return stream
 
+    def snapshot(self) -> Snapshot:
+        snapshot = super().snapshot()
+        if endpoint := self._where[0]:
+            snapshot[0]["endpoint"] = endpoint
+        return snapshot
+
 
 def build_chain(layers: Iterable[Layer], end: Link) -> Link:
     chain = end

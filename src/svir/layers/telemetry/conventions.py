@@ -9,17 +9,19 @@ from urllib.parse import urlsplit
 
 from opentelemetry.metrics import Histogram, Meter
 
-from svir import Charge, Completion, Outcome, Request, Usage
+from svir import Charge, Completion, Outcome, Request, Route, Usage
 from svir.layers._helpers.causes import kind_of
 from svir.layers.telemetry.content import input_messages, output_messages
 
 Attributes = dict[str, Any]
 
-COST = "svir.cost_usd"  # The conventions have no name for it.
+# The conventions have no names for these.
+COST, CALL_ID = "svir.cost_usd", "svir.call_id"
 
 _MODEL, _ANSWERED_BY = "gen_ai.request.model", "gen_ai.response.model"
 _MOST_MODELS = 500  # In metrics, and as many again that have answered.
 _LONGEST_MODEL = 256
+_MOST_STOPS = 16
 _SECONDS = [0.01 * 2**power for power in range(14)]
 _TOKENS = [4**power for power in range(14)]
 _USAGE = {
@@ -32,7 +34,16 @@ _USAGE = {
 
 
 def of_call(request: Request) -> Attributes:
-    return {"gen_ai.operation.name": request.operation, _MODEL: request.model}
+    return {"gen_ai.operation.name": request.operation, _MODEL: _name(request.model)}
+
+
+def span_name(request: Request) -> str:
+    return f"{request.operation} {_name(request.model)}"
+
+
+def _name(model: str) -> str:
+    """A caller may choose a name of any length. One that is cut is too long for a metric."""
+    return model if len(model) <= _LONGEST_MODEL else f"{model[:_LONGEST_MODEL]}…"
 
 
 @functools.lru_cache(maxsize=256)
@@ -45,19 +56,21 @@ def of_server(provider: str | None, endpoint: str | None) -> Mapping[str, Any]:
     })  # fmt: skip
 
 
-def of_settings(request: Request) -> Attributes:
+def of_settings(request: Request, route: Route | None) -> Attributes:
+    call_id = route.id if route else None
     if request.operation == "embeddings":
-        return _set({"gen_ai.embeddings.dimension.count": request.dimensions})
+        return _set({CALL_ID: call_id, "gen_ai.embeddings.dimension.count": request.dimensions})
     context = request.context
     conversation = context.get("conversation_id", context.get("gen_ai.conversation.id"))
     return _set({
+        CALL_ID: call_id,
         "gen_ai.request.stream": True,
         "gen_ai.request.max_tokens": request.max_tokens,
         "gen_ai.request.temperature": request.temperature,
         "gen_ai.request.top_p": request.top_p,
-        "gen_ai.request.stop_sequences": request.stop or None,
+        "gen_ai.request.stop_sequences": tuple(map(_name, request.stop[:_MOST_STOPS])) or None,
         "gen_ai.request.seed": request.seed,
-        "gen_ai.request.reasoning.level": request.effort,
+        "gen_ai.request.reasoning.level": request.effort and _name(request.effort),
         "gen_ai.output.type": "json" if request.response_format else None,
         "gen_ai.conversation.id": None if conversation is None else str(conversation),
     })  # fmt: skip
@@ -133,7 +146,7 @@ class Metrics:
         self._notes.add(1, self._bounded(attributes, answered=False) | {"svir.note": event})
 
     def _bounded(self, attributes: Attributes, *, answered: bool) -> Attributes:
-        """A stranger may name any model, and each name would be a time series for ever."""
+        """A caller may name any model, and each name would be a time series for ever."""
         if (model := attributes[_MODEL]) in self._models:
             return attributes
         if len(self._models) < _MOST_MODELS * (1 + answered) and len(model) <= _LONGEST_MODEL:

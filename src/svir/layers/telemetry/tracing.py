@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from opentelemetry import context, metrics, trace
@@ -27,6 +28,7 @@ from svir.layers._helpers.settings import check_functions
 from svir.layers.kit import call_with_end, on_note
 from svir.layers.spending.prices import Prices, checked_prices
 from svir.layers.telemetry import conventions
+from svir.layers.telemetry.gauges import WatchedStack, create_gauges
 from svir.layers.telemetry.labels import Labels, as_attributes, labels_of
 
 # Not the global propagator: that would also send the application's baggage to the provider.
@@ -47,6 +49,8 @@ class Tracing:
         prices: With these, the span and a counter have the cost.
     """
 
+    _meter_provider: metrics.MeterProvider | None = None  # Older pickles lack it.
+
     def __init__(
         self,
         *,
@@ -62,13 +66,15 @@ class Tracing:
         meter = metrics.get_meter("svir", meter_provider=meter_provider)
         self._tracer = trace.get_tracer("svir", tracer_provider=tracer_provider)
         self._metrics = conventions.Metrics(meter, legacy=legacy_metrics)
+        self._meter_provider = meter_provider
+        create_gauges(meter, meter_provider)
         self._content = content
         self._uses_globals = tracer_provider is None and meter_provider is None
 
     def wrap(self, inner: Service) -> Service:
-        return layer(self._call).wrap(inner)
+        return layer(partial(self._call, WatchedStack(inner, self._meter_provider))).wrap(inner)
 
-    async def _call(self, request: Request, inner: Service) -> EventStream:
+    async def _call(self, stack: WatchedStack, request: Request, inner: Service) -> EventStream:
         if self._uses_globals and not _has_sdk():
             return await inner.call(_with_trace_headers(request))
         call = _TracedCall(
@@ -85,8 +91,9 @@ class Tracing:
                 stream = await call_with_end(inner, _with_trace_headers(request), call.ended)
         finally:
             context.detach(token)
-        call.started(stream.response)
-        stream.on_event(call.saw)
+        call.started(stream.response, stack.open_streams.get())
+        if request.operation == "chat":  # Vectors are not streamed, so they have no chunks to time.
+            stream.on_event(call.saw)
         return stream
 
 
@@ -119,6 +126,8 @@ class _TracedCall:
         self._metrics = meters
         self._content = content
         self._route = current_route()
+        self._id = self._route.id if self._route else object()
+        self._open_streams: set[object] | None = set()
         self._response: Response | None = None
         self._call = labels | conventions.of_call(request)
         self._now = asyncio.get_running_loop().time
@@ -127,9 +136,13 @@ class _TracedCall:
         self._first_chunk = self._last_chunk = 0.0
         self._chunks = 0
         self.span = tracer.start_span(
-            f"{request.operation} {request.model}",
+            conventions.span_name(request),
             kind=trace.SpanKind.CLIENT,
-            attributes={**self._call, **self._server(None), **conventions.of_settings(request)},
+            attributes={
+                **self._call,
+                **self._server(None),
+                **conventions.of_settings(request, self._route),
+            },
         )
         if content and self.span.is_recording():
             self.span.set_attributes(conventions.of_prompt(request))
@@ -139,8 +152,11 @@ class _TracedCall:
         if self.span.is_recording():
             self.span.add_event(event, as_attributes(fields))
 
-    def started(self, response: Response | None) -> None:
+    def started(self, response: Response | None, open_streams: set[object]) -> None:
         self._first_event, self._response = self._now(), response
+        if self._open_streams is not None:  # Otherwise the stream has ended already.
+            self._open_streams = open_streams
+            open_streams.add(self._id)
 
     def saw(self, event: Event) -> None:
         if type(event) is Progress:
@@ -153,6 +169,9 @@ class _TracedCall:
             self._chunks += 1
 
     def ended(self, outcome: Outcome) -> None:
+        if self._open_streams is not None:
+            self._open_streams.discard(self._id)
+        self._open_streams = None
         shared = {**self._call, **self._server(outcome.error), **conventions.of_result(outcome)}
         first_chunk = self._first_chunk - self._began if self._chunks else None
         gaps = self._chunks - 1
