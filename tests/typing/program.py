@@ -81,6 +81,12 @@ async def main() -> None:
                         assert_type(done.calls[0].parse(Port), Port)
         assert_type(await client.stream(request), EventStream)
         assert_type(client.blocking().complete(request), Completion)
+        assert_type(await client.parse(request, Tide), Tide)
+        assert_type(client.blocking().run(client.complete(request)), Completion)
+        client.with_settings(seed=None, stop=["END"]).blocking().with_settings(model="other")
+        client.with_settings(max_token=5)  # type: ignore[call-arg]
+        request.replace(max_token=5)  # type: ignore[call-arg]
+        request.replace(max_tokens="5")  # type: ignore[arg-type]
         await client.complete("When?")  # type: ignore[arg-type]
 
     assert_type(Request.from_json(request.to_json()), Request)
