@@ -1,0 +1,1 @@
+"""The layer that keeps a long conversation within the model's window."""
