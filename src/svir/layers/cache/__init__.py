@@ -1,0 +1,1 @@
+"""The layer that answers equal calls once."""
