@@ -2,6 +2,8 @@
 
 Usage: python examples/agent.py CONVERSATION.json
 
+The file keeps the whole conversation, and FitContext sends as much of it as the window takes.
+
 It needs the `mcp` package. With ANTHROPIC_MODEL set, Anthropic's usual variables give the URL and
 the key. Otherwise the model is scripted.
 """
@@ -14,7 +16,7 @@ from pathlib import Path
 from mcp import ClientSession, StdioServerParameters, stdio_client
 
 from svir import Client, Completion, Native, Request, Tool, ToolCall, Tools
-from svir.layers import standard
+from svir.layers import FitContext, standard
 from svir.testing import FakeService
 
 HARBOUR = StdioServerParameters(
@@ -22,6 +24,7 @@ HARBOUR = StdioServerParameters(
 )
 SEARCH = Tool.native("messages", {"type": "web_search_20250305", "name": "web_search"})
 MAX_TURNS = 20
+WINDOW = 150_000  # Below the model's own, since this is an estimate and the answer needs room too.
 
 
 def load(path: Path, model: str) -> Request:
@@ -78,7 +81,8 @@ def scripted(request: Request) -> list:
 
 async def main(path: Path) -> None:
     model = os.getenv("ANTHROPIC_MODEL")
-    client = Client.anthropic(layers=standard()) if model else Client(FakeService(scripted))
+    layers = standard(per_call=[FitContext(WINDOW)])
+    client = Client.anthropic(layers=layers) if model else Client(FakeService(scripted))
     async with client, stdio_client(HARBOUR) as pipes, ClientSession(*pipes) as session:
         await session.initialize()
         await converse(client, await Tools.from_mcp(session), path, model or "scripted")
