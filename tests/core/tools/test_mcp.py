@@ -1,7 +1,8 @@
 import sys
 
 import pytest
-from mcp import ClientSession, StdioServerParameters, stdio_client, types
+from mcp import Client, ClientSession, StdioServerParameters, stdio_client, types
+from mcp.server.lowlevel import Server
 
 from svir import ConfigError, ToolCall, Tools
 from tests.support import ROOT, dropped
@@ -65,3 +66,19 @@ async def test_every_page_and_every_kind_of_content_is_read():
 def test_two_tools_of_one_name_do_not_add():
     with pytest.raises(ConfigError, match="named wind"):
         Tools(wind) + Tools(wind)
+
+
+async def test_a_high_level_client_lists_every_page_and_runs_its_tools():
+    async def list_tools(context, params):
+        page = int(params.cursor) if params and params.cursor else 0
+        tool = types.Tool(name=f"tool_{page}", input_schema={"type": "object"})
+        return types.ListToolsResult(tools=[tool], next_cursor=str(page + 1) if page < 2 else None)
+
+    async def call_tool(context, params):
+        return types.CallToolResult(content=[types.TextContent(type="text", text=params.name)])
+
+    async with Client(Server("paged", on_list_tools=list_tools, on_call_tool=call_tool)) as client:
+        tools = await Tools.from_mcp(client)
+        [result] = await tools.run([call("tool_2")])
+    assert [tool.name for tool in tools] == ["tool_0", "tool_1", "tool_2"]
+    assert result.content == "tool_2"

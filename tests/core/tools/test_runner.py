@@ -152,3 +152,45 @@ def test_common_mistakes_with_tools_name_their_fix():
         Request("m", tools=[query])
     with closing(Tools().run([])) as unawaited, pytest.raises(ConfigError, match="await"):
         Request("m").tool_results(unawaited)
+
+
+def sink() -> str:
+    raise OSError("/var/boat has a leak")
+
+
+async def test_with_on_error_a_tool_that_raises_does_not_lose_the_other_results():
+    has_failed, seen = asyncio.Event(), []
+
+    async def moor() -> str:
+        await has_failed.wait()
+        return "Moored."
+
+    def describe(call, error):
+        seen.append((call.id, type(error)))
+        has_failed.set()
+        return "That failed."
+
+    calls = [call("sink", id="a"), call("moor", id="b"), call("tide", "{", id="c")]
+    failed, moored, mistake = await Tools(sink, moor, tide).run(calls, on_error=describe)
+    assert failed == ToolResult(call_id="a", content="That failed.", is_error=True)
+    assert moored == ToolResult(call_id="b", content="Moored.")
+    assert mistake.is_error and seen == [("a", OSError)]
+
+
+async def test_on_error_may_be_async_and_may_raise():
+    async def describe(call, error):
+        return type(error).__name__
+
+    def give_up(call, error):
+        raise error
+
+    [result] = await Tools(sink).run([call("sink")], on_error=describe)
+    assert result.content == "OSError"
+    with pytest.raises(OSError, match="leak"):
+        await Tools(sink).run([call("sink")], on_error=give_up)
+
+
+@pytest.mark.parametrize("on_error", ["Failed.", lambda call, error: None])
+async def test_on_error_must_be_a_function_that_returns_text(on_error):
+    with pytest.raises(ConfigError, match="on_error must"):
+        await Tools(sink).run([call("sink")], on_error=on_error)

@@ -1,5 +1,6 @@
 """The tools of an MCP session. The session is used by its shape, so `mcp` is never imported."""
 
+import inspect
 import sys
 from base64 import b64decode
 from collections.abc import AsyncIterator
@@ -46,7 +47,9 @@ class McpTool:
 
 async def listed_tools(session: Any) -> AsyncIterator[McpTool]:
     if not hasattr(session, "list_tools"):
-        raise ConfigError(f"from_mcp takes an MCP ClientSession, not {type(session).__name__}.")
+        raise ConfigError(
+            f"from_mcp takes an MCP ClientSession or Client, not {type(session).__name__}."
+        )
     page, cursors = _wire_form(await session.list_tools()), set()
     while True:
         for listed in page["tools"]:
@@ -54,8 +57,15 @@ async def listed_tools(session: Any) -> AsyncIterator[McpTool]:
         if not (cursor := page.get("nextCursor")) or cursor in cursors:
             return
         cursors.add(cursor)
-        params = sys.modules["mcp"].types.PaginatedRequestParams(cursor=cursor)
-        page = _wire_form(await session.list_tools(params=params))
+        page = _wire_form(await _list_page(session, cursor))
+
+
+async def _list_page(session: Any, cursor: str) -> Any:
+    """An `mcp.Client` takes the cursor itself, and a `ClientSession` takes it inside `params`."""
+    if "cursor" in inspect.signature(session.list_tools).parameters:
+        return await session.list_tools(cursor=cursor)
+    params = sys.modules["mcp"].types.PaginatedRequestParams(cursor=cursor)
+    return await session.list_tools(params=params)
 
 
 def _wire_form(value: Any) -> Json:

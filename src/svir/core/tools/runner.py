@@ -37,7 +37,7 @@ class Tools(Sequence[Tool]):
 
     @classmethod
     async def from_mcp(cls, session: Any) -> Self:
-        """The tools of an initialized MCP `ClientSession`, which `run` calls through it.
+        """The tools of an initialized MCP `ClientSession` or `Client`, which `run` calls through.
 
         In a name, a character that model APIs refuse becomes `_`.
         """
@@ -61,16 +61,29 @@ class Tools(Sequence[Tool]):
                 both._add(tool, tools._runners[tool.name])
         return both
 
-    async def run(self, calls: Iterable[ToolCall]) -> list[ToolResult]:
+    async def run(
+        self,
+        calls: Iterable[ToolCall],
+        *,
+        on_error: Callable[[ToolCall, Exception], str | Awaitable[str]] | None = None,
+    ) -> list[ToolResult]:
         """Run the calls at once, plain functions in threads, and return their results in order.
 
         An unknown tool, arguments that don't fit and a raised `ToolError` each become a result
-        with `is_error`. Any other exception cancels the remaining calls and is raised here.
+        with `is_error`. Without `on_error`, any other exception cancels the remaining calls and is
+        raised here.
+
+        Args:
+            on_error: `on_error(call, exception)`, plain or async, returns the text to show the
+                model for any other exception. That call gets an `is_error` result, and the other
+                calls finish. If `on_error` itself raises, they are cancelled.
         """
         calls = tuple_of(ToolCall, calls, "calls")
+        if on_error is not None and not callable(on_error):
+            raise ConfigError(f"on_error must be a function, not {type(on_error).__name__}.")
         # The loop's own executor has few threads, and slow tools would hold up its DNS look-ups.
         threads = Threads(len(calls) or 1)
-        tasks = [asyncio.create_task(self._run(call, threads)) for call in calls]
+        tasks = [asyncio.create_task(self._run(call, threads, on_error)) for call in calls]
         try:
             return await asyncio.gather(*tasks)
         finally:
@@ -79,14 +92,21 @@ class Tools(Sequence[Tool]):
                     task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
 
-    async def _run(self, call: ToolCall, threads: Threads) -> ToolResult:
+    async def _run(
+        self, call: ToolCall, threads: Threads, on_error: "_ErrorHandler | None"
+    ) -> ToolResult:
         try:
             if call.name not in self._runners:
                 known = ", ".join(self._runners)
                 raise ToolError(f"There is no tool named {call.name!r}. The tools are: {known}.")
             return await self._runners[call.name](call, threads)
         except ToolError as error:
-            return ToolResult(call_id=call.id, content=str(error), is_error=True)
+            message = str(error)
+        except Exception as error:
+            if on_error is None:
+                raise
+            message = await _describe_error(on_error, call, error)
+        return ToolResult(call_id=call.id, content=message, is_error=True)
 
     @overload
     def __getitem__(self, index: int) -> Tool: ...
@@ -103,6 +123,17 @@ class Tools(Sequence[Tool]):
 
 
 _Runner = Callable[[ToolCall, Threads], Awaitable[ToolResult]]
+_ErrorHandler = Callable[[ToolCall, Exception], str | Awaitable[str]]
+
+
+async def _describe_error(on_error: _ErrorHandler, call: ToolCall, error: Exception) -> str:
+    result = on_error(call, error)
+    message = await result if inspect.isawaitable(result) else result
+    if not isinstance(message, str):
+        raise ConfigError(
+            f"on_error must return the text to show the model, not {type(message).__name__}."
+        ) from error
+    return message
 
 
 async def _run_function(
