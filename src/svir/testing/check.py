@@ -1,271 +1,150 @@
 """The rules that every layer must keep, tried against every way that a call can end."""
 
 import asyncio
-import gc
 import math
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 from functools import partial
-from time import monotonic
-from typing import Any, NoReturn
 
-import svir
 from svir import (
     BadRequestError,
+    Completed,
     Completion,
     ConfigError,
-    Error,
-    EventStream,
-    FinishReason,
     Layer,
-    Outcome,
-    RejectedError,
     Request,
     ServerError,
     Service,
-    Text,
-    Usage,
 )
+from svir.testing import answers
 from svir.testing.fake_service import FakeService
 from svir.testing.script import Script
+from svir.testing.trial import Trial, Use, read, running
 
-_PATIENCE_SECONDS = 1.0
-_SLOWEST_CALL_SECONDS = 5.0
 _MOST_TURNS = 150
 _REPEATS = 3  # So that a leak shows in a layer that has more than one slot.
-
-_ANSWER = Completion(
-    parts=[Text("High tide at noon.")], finish=FinishReason.STOP, usage=Usage(input=5, output=4)
-)
-
-Use = Callable[[Service, Request], Awaitable[object]]
+_PAUSE_SECONDS = 0.02
 
 
-async def check_layer(make_layer: Callable[[], Layer], *, request: Request | None = None) -> None:
+async def check_layer(
+    make_layer: Callable[[], Layer],
+    *,
+    request: Request | None = None,
+    reply: Completion | None = None,
+    unchanged: bool = False,
+) -> None:
     """Raise an `AssertionError` that names the rule, if a layer breaks one.
 
     A layer may not leave an inner stream open, leave a task running, swallow a cancellation,
     repeat a started request, block later calls, fail a good answer, or raise where no caller
-    sees it.
+    sees it. The text that it streams must be its completion's text. When one of several equal
+    calls fails or is cancelled, the others must not hang or be cancelled with it.
 
     Args:
         make_layer: Returns a fresh layer each time. Give it one slot, so that a leak shows, and
             let any other limit allow four calls in a row.
         request: What to send, for a layer that needs a tenant or a certain model.
+        reply: What to answer with, for a layer that validates the answer.
+        unchanged: Also fail a layer that loses or alters text, reasoning, tool calls or usage.
+            The default reply then has all four.
     """
     if not callable(make_layer):
         raise ConfigError("check_layer takes a function that makes the layer: `lambda: mine`.")
-    request = request or Request("model").user("When is high tide?")
-
-    def trial(when: str, script: Callable[[], Script]) -> Any:
-        return _trial(make_layer, request, when, script)
-
-    ways: list[tuple[str, Callable[[], Script], Use]] = [
-        ("an answer", _answer, _read),
-        ("an error before the start", lambda: BadRequestError("scripted"), _read),
-        ("an error after the start", lambda: ["High", ServerError("scripted")], _read),
-        ("an error from a layer that read ahead", lambda: ServerError(started=True), _read),
-        ("aclose", _slow_answer, _close),
-        ("aclose before any read", _slow_answer, _close_unread),
-        ("a dropped stream", _slow_answer, _drop),
-    ]
-    for when, script, use in ways:
-        async with trial(when, script) as each:
-            for _ in range(_REPEATS):
-                await each.run(use)
-    replies = iter([ServerError("scripted", retry_after=0)])
-    async with trial("a retryable error", lambda: next(replies, _answer())) as each:
-        await each.run(_read)
-    for when, stall in (("before", _stall), ("after", _stall_in_mid_answer)):
-        async with trial(f"a cancellation {when} the start", stall) as each:
-            for _ in range(_REPEATS):
-                await each.cancel(lambda: asyncio.sleep(0.01))
-    for turns in range(_MOST_TURNS):
-        async with trial(f"a cancellation at await {turns}", _answer) as each:
-            if not await each.cancel(partial(_turns, turns)):
-                break
-    async with trial("an answer", _answer) as each:
-        await each.check_a_plain_call()
+    if reply is None:
+        reply = answers.RICH_ANSWER if unchanged else answers.PLAIN_ANSWER
+    elif not isinstance(reply, Completion):
+        raise ConfigError(f"reply must be a Completion, not {type(reply).__name__}.")
+    checks = _Checks(make_layer, request or Request("model").user("When is high tide?"), reply)
+    await checks.endings()
+    await checks.cancellations()
+    await checks.good_answers(unchanged)
+    await checks.equal_calls()
 
 
-class _Trial:
-    def __init__(self, layer: Layer, request: Request, when: str, script: Callable[[], Script]):
-        self._request, self._when, self._script = request, when, script
-        self._service = svir.layer(_handed_over).wrap(layer.wrap(self))
-        self._tasks_before = asyncio.all_tasks()
-        self._open: dict[object, Callable[[BaseException], None]] = {}
-        self._reached = False
-        self._broken = False
-        self._repeated = False
-        self._answered: list[tuple[str, Request]] = []
-        self._crash: BaseException | None = None
+class _Checks:
+    """The trials that a layer goes through. All use one reply, since a layer may cache it."""
 
-    async def call(self, request: Request) -> EventStream:
-        """The inner service."""
-        self._repeated |= self._broken
-        self._reached = True
-        script = self._script()
-        try:
-            stream = await FakeService(script).call(request)
-        except Error as error:
-            self._broken |= error.started
-            raise
-        self._open[key := object()] = stream.abort
-        stream.on_end(partial(self._ended, key))
-        if task := asyncio.current_task():  # By name, since a task keeps its stream alive.
-            self._answered.append((task.get_name(), request))
-        return stream
+    def __init__(self, make_layer: Callable[[], Layer], request: Request, reply: Completion):
+        self._make_layer, self._request, self._reply = make_layer, request, reply
+        self._first, *self._rest = *answers.events_of(reply, answers.by_word), Completed(reply)
+        self._answer: Script = [self._first, *self._rest]
+        # This answer does end, for a layer that reads all of it before it shows any.
+        self._slow_answer: Script = [self._first, _PAUSE_SECONDS, *self._rest]
 
-    def _ended(self, key: object, outcome: Outcome) -> None:
-        del self._open[key]
-        self._broken |= isinstance(outcome.error, ServerError)
+    async def endings(self) -> None:
+        ways: list[tuple[str, Callable[[], Script], Use]] = [
+            ("an answer", lambda: self._answer, read),
+            ("an error before the start", lambda: BadRequestError("scripted"), read),
+            ("an error after the start", lambda: [self._first, ServerError("scripted")], read),
+            ("an error from a layer that read ahead", lambda: ServerError(started=True), read),
+            ("aclose", lambda: self._slow_answer, _close),
+            ("aclose before any read", lambda: self._slow_answer, _close_unread),
+            ("a dropped stream", lambda: self._slow_answer, _drop),
+        ]
+        for when, script, use in ways:
+            async with self._trial(when, script) as trial:
+                for _ in range(_REPEATS):
+                    await trial.run(use)
+        script = self._first_time(ServerError("scripted", retry_after=0))
+        async with self._trial("a retryable error", script) as trial:
+            await trial.run(read)
 
-    async def run(self, use: Use) -> Error | None:
-        self._broken = False
-        task = asyncio.create_task(self._use(use))
-        await asyncio.wait([task], timeout=_SLOWEST_CALL_SECONDS)
-        if self._repeated:
-            self.fail("repeats a started request", "the caller may already have shown its answer")
-        if not task.done():
-            self.fail("blocks later calls", "a call never ended; release what the last one took")
-        self._crash = task.exception()
-        await self._check_nothing_is_left()
-        return task.result()
+    async def cancellations(self) -> None:
+        stalls: dict[str, Callable[[], Script]] = {
+            "a cancellation before the start": lambda: [math.inf],
+            "a cancellation after the start": lambda: [self._first, math.inf],
+        }
+        for when, stall in stalls.items():
+            async with self._trial(when, stall) as trial:
+                for _ in range(_REPEATS):
+                    await trial.cancel(lambda: asyncio.sleep(0.01))
+        for turns in range(_MOST_TURNS):
+            async with self._trial(f"a cancellation at await {turns}") as trial:
+                if not await trial.cancel(partial(_yield_to_the_loop, turns)):
+                    break
 
-    async def cancel(self, wait: Callable[[], Awaitable[object]]) -> bool:
-        """Whether the call was still running when the time came to cancel it."""
-        task = asyncio.create_task(self._use(_read))
-        await wait()
-        if not task.cancel():
-            task.result()
-            return False
-        await asyncio.wait([task], timeout=_SLOWEST_CALL_SECONDS)
-        if not task.cancelled():
-            if task.done():
-                task.exception()
-            self.fail("swallows a cancellation", "let CancelledError through, after any cleanup")
-        del task  # Its error's traceback holds the caller's handle.
-        await self._check_nothing_is_left()
-        return True
+    async def good_answers(self, unchanged: bool) -> None:
+        async with self._trial("an answer") as trial:
+            await trial.check_a_plain_call()
+        splitters: dict[str, answers.Splitter] = {
+            "an answer sent whole": answers.whole,
+            "an answer sent word by word": answers.by_word,
+            "an answer sent a character at a time": answers.by_character,
+        }
+        for when, split in splitters.items():
+            script = [*answers.events_of(self._reply, split), Completed(self._reply)]
+            expected = await read(FakeService(script), self._request) if unchanged else None
+            async with self._trial(when, script.copy) as trial:
+                for _ in range(2):  # The second answer may come from a cache.
+                    await trial.check_the_answer(expected)
 
-    async def check_a_later_call(self) -> None:
-        self._script = _answer
-        error = await self.run(_read)
-        # A refusal that says when to come back is a decision, as an open circuit is, not a leak.
-        if isinstance(error, RejectedError) and error.retry_after is None:
-            if not self._reached:
-                self.fail(
-                    "fails a good answer", f"if it needs a certain request, pass request=. {error}"
-                )
-            self.fail("blocks later calls", f"the next call was refused: {error}")
-        await self._wait_until(lambda: not self._new_tasks())
+    async def equal_calls(self) -> None:
+        # Each script pauses, so that the other calls arrive while the first is still running.
+        ways: list[tuple[str, Script, bool]] = [
+            ("an error before the start", [_PAUSE_SECONDS, BadRequestError("scripted")], False),
+            ("an error after the start", [self._first, _PAUSE_SECONDS, ServerError()], False),
+            ("a cancellation before the start", [_PAUSE_SECONDS, self._first, *self._rest], True),
+            ("a cancellation after the start", self._slow_answer, True),
+        ]
+        for when, script, cancel_first in ways:
+            async with self._trial(f"{when} of the first", self._first_time(script)) as trial:
+                await trial.check_equal_calls(cancel_first=cancel_first)
 
-    async def check_a_plain_call(self) -> None:
-        if error := await self.run(_read):
-            self.fail("fails a good answer", f"the call raised {error!r}")
-        # A race of attempts has a task for each, and is decided before any has started.
-        if any(self._answered.count(each) > 1 for each in self._answered):
-            self.fail("repeats a started request", "call `inner` again only after an error")
+    def _trial(
+        self, when: str, script: Callable[[], Script] | None = None
+    ) -> AbstractAsyncContextManager[Trial]:
+        script = script or (lambda: self._answer)
+        return running(Trial(self._make_layer(), self._request, when, script, self._answer))
 
-    async def clean_up(self) -> None:
-        self._script = _answer
-        for abort in list(self._open.values()):
-            abort(AssertionError("check_layer has ended"))
-        if tasks := self._new_tasks():
-            for task in tasks:
-                task.cancel()
-            await asyncio.wait(tasks, timeout=_PATIENCE_SECONDS)
-
-    def fail(self, rule: str, hint: str) -> NoReturn:
-        crash = f" It also raised {self._crash!r}." if self._crash else ""
-        message = f"The layer {rule}, after {self._when}: {hint.rstrip('.')}.{crash}"
-        raise AssertionError(message) from self._crash
-
-    async def _use(self, use: Use) -> Error | None:
-        try:
-            await use(self._service, self._request)
-        except ConfigError:
-            raise
-        except Error as error:
-            return error.with_traceback(None)
-        return None
-
-    async def _check_nothing_is_left(self) -> None:
-        if not await self._wait_until(lambda: not self._open):
-            self.fail(
-                "leaves an inner stream open",
-                "close each stream that you do not return",
-            )
-        if not await self._wait_until(lambda: not self._new_tasks()):
-            self.fail("leaves a task running", f"end {self._new_tasks().pop().get_coro()!r}")
-
-    def _new_tasks(self) -> set[asyncio.Task[Any]]:
-        return asyncio.all_tasks() - self._tasks_before
-
-    @staticmethod
-    async def _wait_until(condition: Callable[[], bool]) -> bool:
-        began = monotonic()
-        while not condition():
-            if (waited := monotonic() - began) > _PATIENCE_SECONDS:
-                return False
-            await asyncio.sleep(0 if waited < 0.002 else 0.005)
-        return True
+    def _first_time(self, script: Script) -> Callable[[], Script]:
+        """Reply with `script` to the first call, and with a good answer to the later ones."""
+        scripts = iter([script])
+        return lambda: next(scripts, self._answer)
 
 
-@asynccontextmanager
-async def _trial(
-    make_layer: Callable[[], Layer], request: Request, when: str, script: Callable[[], Script]
-) -> AsyncIterator[_Trial]:
-    trial = _Trial(make_layer(), request, when, script)
-    collecting = gc.isenabled()
-    loop, reports = asyncio.get_running_loop(), list[dict[str, Any]]()
-    handler = loop.get_exception_handler()
-    loop.set_exception_handler(lambda _, report: reports.append(report))
-    gc.disable()  # A stream that only the collector closes stays open for an unknown time.
-    try:
-        yield trial
-        await trial.check_a_later_call()
-        for report in reports:
-            trial.fail(
-                "raises where no caller sees it",
-                f"{report['message']}: {report.get('exception')!r}",
-            )
-    finally:
-        loop.set_exception_handler(handler)
-        if collecting:
-            gc.enable()
-        await trial.clean_up()
-
-
-async def _handed_over(request: Request, inner: Service) -> EventStream:
-    """A client would also close the streams that the layer forgets, and so hide that it does."""
-    return await inner.call(request)
-
-
-def _answer() -> Script:
-    return ["High", " tide", " at noon.", _ANSWER]
-
-
-def _slow_answer() -> Script:
-    # It does end, for a layer that reads all of it before it shows any.
-    return ["High", " tide", 0.02, " at noon.", _ANSWER]
-
-
-def _stall() -> Script:
-    return [math.inf]
-
-
-def _stall_in_mid_answer() -> Script:
-    return ["High", math.inf]
-
-
-async def _turns(count: int) -> None:
+async def _yield_to_the_loop(count: int) -> None:
     for _ in range(count):
         await asyncio.sleep(0)
-
-
-async def _read(service: Service, request: Request) -> None:
-    await (await service.call(request)).completion()
 
 
 async def _close(service: Service, request: Request) -> None:
