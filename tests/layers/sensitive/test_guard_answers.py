@@ -210,6 +210,12 @@ async def test_arguments_are_read_decoded_and_stream_as_the_completion_has_them(
     assert result.arguments() == result.done.calls[0].arguments == expected
 
 
+async def test_a_replacement_is_not_replaced_again_and_hides_no_other_match():
+    script = ["CODE", *call_in(['{"a": "CODE", b: CODE}'])]
+    result = await through(redact({"CODE": "CODE"}), script)
+    assert result.arguments() == '{"a": "[CODE]", b: [CODE]}'
+
+
 async def test_the_pieces_of_a_call_that_ran_out_of_tokens_are_checked_too():
     script = [*call_in([f'{{"to": "{EMAIL}", "te']), Completion(parts=[], finish="length")]
     assert (await through(redact(), script)).arguments() == '{"to": "[EMAIL]", "te'
@@ -283,7 +289,7 @@ async def test_only_the_reasoning_that_changes_loses_its_signature():
 async def test_logprobs_go_when_the_text_changes_and_the_rest_stays():
     extra = {"logprobs": [{"token": letter} for letter in EMAIL], "service_tier": "flex"}
     result = await through(redact(), answer(f"{EMAIL} or {EMAIL}", extra=extra, id="a1"))
-    assert result.done == answer("[EMAIL] or [EMAIL]", id="a1")
+    assert result.done == answer("[EMAIL] or [EMAIL]", id="a1") and len(result.done.charges) == 1
     assert (result.done.extra, result.done.usage) == (
         {"service_tier": "flex"},
         Usage(input=10, output=5),

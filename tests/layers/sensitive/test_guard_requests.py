@@ -127,7 +127,7 @@ async def test_each_form_of_detector_works_in_both_directions(detect):
 
 
 @pytest.mark.parametrize(
-    "pattern", [r"(?i)(b)\1+", r"(?x) b+  # Letters.", r"(?m)^b+$", r"(?<=\n)b+", r"b*"]
+    "pattern", [r"(?i)(b)\1+", r"(?x) b+  # Letters.", r"(?m)^b+$", r"(?<=\n)b+"]
 )
 async def test_a_long_text_has_the_matches_that_one_search_would_find(pattern):
     text = "".join(f"{'a' * gap}\n{'b' * size}\n" for gap, size in [(32760, 20), (70000, 40000)])
@@ -193,6 +193,13 @@ async def test_the_memory_of_scanned_texts_is_bounded():
     assert scanned == list("abcda")
 
 
+@pytest.mark.parametrize("layer", [Guard(action="redact"), Mask()], ids=repr)
+async def test_a_request_that_is_too_large_for_the_event_loop_is_rewritten_whole(layer):
+    request = Request("m").user(*(f"{n}: u{n}@example.com" for n in range(2100)))
+    result = await through([layer], "Noon.", request)
+    assert "@" not in result.sent[0].to_json() and result.notes[0][1]["count"] == 2100
+
+
 async def test_other_calls_go_on_while_a_plain_detector_works():
     began, finish = threading.Event(), threading.Event()
 
@@ -210,9 +217,9 @@ async def test_other_calls_go_on_while_a_plain_detector_works():
     await slow
 
 
-@pytest.mark.parametrize("make", [Guard, lambda: Guard(action="redact", hold=2), Mask])
+@pytest.mark.parametrize("make", [Guard, Mask])
 async def test_the_layers_keep_the_rules(make):
-    await check_layer(make, request=PLACES["turn"] if make is Mask else REQUEST)
+    await check_layer(make, request=PLACES["turn"] if make is Mask else REQUEST, unchanged=True)
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,7 @@ from svir import (
 )
 from svir.layers import Mask, Retry
 from svir.testing import FakeService
+from tests.support import served
 from tests.support.content import CARD, EMAIL, call_in, corpus, private_key, split_at, through
 
 ASK = Request("m").user(EMAIL)
@@ -100,6 +101,16 @@ async def test_it_holds_back_only_what_may_be_the_start_of_a_placeholder():
     script = ["To ", "[you] [E", "ve] " + placeholder[:9], placeholder[9:], math.inf]
     async with Client(FakeService(script), layers=[mask]).stream(ASK) as stream:
         assert [(await anext(stream)).text for _ in range(4)] == ["To ", "[you] ", "[Eve] ", EMAIL]
+
+
+async def test_placeholders_are_restored_among_pieces_that_arrive_together():
+    mask = Mask()
+    text = f"{'To you, ' * 5}{await masked(mask)}. " * 3
+    async with served([*text], layers=[mask]) as (_, client), client.stream(ASK) as stream:
+        *pieces, last = [event async for event in stream]
+    assert "".join(each.text for each in pieces) == last.completion.text
+    assert last.completion.text == f"{'To you, ' * 5}{EMAIL}. " * 3
+    assert stream.response.status == 200
 
 
 async def test_text_that_came_before_a_break_is_delivered():

@@ -10,14 +10,12 @@ from functools import partial
 from hashlib import sha256
 
 from svir import ConfigError, RejectedError
-from svir.layers._helpers import PerProcess, Threads
+from svir.layers._helpers.offload import run_in_thread
 from svir.layers.sensitive.formats import find_sensitive
 from svir.layers.sensitive.searching import Match, merged, search_all
 
 DetectFunction = Callable[[str], Iterable[Match] | Awaitable[Iterable[Match]]]
 Detect = Mapping[str, str | re.Pattern[str]] | DetectFunction
-
-threads = PerProcess(Threads)
 
 # Work is counted in characters. Patterns scan this many in a few milliseconds.
 _MOST_WORK_ON_THE_LOOP = 16_384
@@ -54,7 +52,7 @@ class Detector:
                 await self._share_the_loop(len(text))
                 result = self._detect(text)
             else:  # A user's function may run a model or call a server, even for a short text.
-                result = await threads.get().run(partial(self._detect, text))
+                result = await run_in_thread(partial(self._detect, text))
             return _checked(await result, text) if inspect.isawaitable(result) else result
         except Exception as error:
             failure = _failure(error)
@@ -66,7 +64,7 @@ class Detector:
         found = {}
         for text in texts:
             if (work := len(text) // _HASHED_FOR_EACH_SCANNED) > _MOST_WORK_ON_THE_LOOP:
-                digest = await threads.get().run(partial(_digest, text))
+                digest = await run_in_thread(partial(_digest, text))
             else:
                 await self._share_the_loop(work)
                 digest = _digest(text)

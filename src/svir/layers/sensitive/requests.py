@@ -15,7 +15,8 @@ from functools import cache, partial
 
 from svir import RejectedError, Request
 from svir.layers._helpers import handles_credentials
-from svir.layers.sensitive.detector import Detector, threads
+from svir.layers._helpers.offload import run_in_thread
+from svir.layers.sensitive.detector import Detector
 from svir.layers.sensitive.searching import Match, merged
 from svir.layers.sensitive.whole_words import WholeWords
 
@@ -52,7 +53,7 @@ async def rewrite_request(
     with suppress(_TooLargeError):
         collected = _collect(request, on_the_loop=True)
     # The request that comes back has its files read, so what is sent is what was checked.
-    request, texts = collected or await threads.get().run(partial(_collect, request))
+    request, texts = collected or await run_in_thread(partial(_collect, request))
     found = await detector.find_in_all(texts)
     if not any(found.values()):
         return Rewritten(request)
@@ -61,7 +62,7 @@ async def rewrite_request(
     for _ in range(_MOST_PASSES):
         current = _Pass(found, texts, replace, everywhere=everywhere)
         run = partial(current.run, request)
-        result = run() if is_small else await threads.get().run(run)
+        result = run() if is_small else await run_in_thread(run)
         more = await detector.find_in_all(current.unscanned)
         if not any(current.outside_replacements(*each) for each in more.items()):
             return result

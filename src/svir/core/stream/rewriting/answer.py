@@ -32,6 +32,8 @@ from svir.core.tracebacks import handles_credentials, linked_errors
 _TOKEN_FIELDS = re.compile(r"logprobs|token_ids")
 _COPYING_FIELDS = re.compile(r"logprobs|token_ids|audio|grounding")
 
+_LARGE_BATCH = 8
+
 
 class AnswerRewriter:
     """Rewrites one answer: its events, its completion and its error.
@@ -60,8 +62,7 @@ class AnswerRewriter:
         await self._held.scan_rest()
         last_events = await self._with_calls_rewritten(await self._released())
         done = await self._completion(done)  # It may still refuse the answer, so it comes first.
-        for event in last_events:
-            sink.push(event)
+        _push(sink, last_events)
         return done
 
     async def clean_error(self, error: Error) -> None:
@@ -79,27 +80,33 @@ class AnswerRewriter:
 
     async def _relay_events(self, stream: EventStream, sink: Sink) -> Completion:
         held, arrived = self._held, channel_of(stream).events
+        is_new_batch = True
         async for event in stream:
             if isinstance(event, Completed):
                 break
-            # With a `hold` function, pieces that arrived together are scanned together.
-            scans_now = self._scans_each_piece and not arrived
+            # With a `hold` function, many pieces that arrived together are scanned together.
+            scans_now = self._scans_each_piece and len(arrived) < _LARGE_BATCH
+            released: list[Event] = []
             if type(event) is not Text or event.opaque or event.citations:
                 self._add(event)
                 # With fixed windows there is no scan, but an event that follows no text may go.
                 scans_now |= not (self._scans_each_piece or isinstance(event, Reasoning))
             elif scans_now and event.text and await held.lets_through(event.text):
-                self._previous = event
-                await _send(sink, [event])
-                continue
+                released, scans_now, self._previous = [event], False, event
             else:
                 held.add_piece(event.text, None, event._item)
             while held.has_full_window:
                 await held.scan_window()
-                await _send(sink, await self._released())
+                _push(sink, await self._released())
+                await _let_the_reader_catch_up(sink)
             if scans_now and not held.has_calls:
                 await held.scan_arrived()
-                await _send(sink, await self._released())
+                released = await self._released()
+            if released:
+                if is_new_batch:  # Waiting after every piece would double what a piece costs.
+                    await _let_the_reader_catch_up(sink)
+                _push(sink, released)
+            is_new_batch = not arrived
         return await stream.completion()
 
     def _add(self, event: Event) -> None:
@@ -241,10 +248,12 @@ class AnswerRewriter:
         return {name: value for name, value in fields.items() if not outdated.search(name)}
 
 
-async def _send(sink: Sink, events: list[Event]) -> None:
-    """Wait for the reader only if it has not yet taken what was sent before."""
-    if events and sink.flush():
-        await sink.drain()
+def _push(sink: Sink, events: list[Event]) -> None:
     for event in events:
         sink.push(event)
     sink.flush()
+
+
+async def _let_the_reader_catch_up(sink: Sink) -> None:
+    if sink.flush():
+        await sink.drain()

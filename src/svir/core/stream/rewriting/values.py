@@ -115,16 +115,21 @@ class ValueRewriter:
     async def _plain(self, text: str, *, again: bool) -> str:
         """`again` says that the text may hold replacements, which must not be replaced in turn."""
         matcher, edits = self._matcher, []
-        written = "\0".join(matcher.replacements) if again else ""
+        written = list(matcher.replacements) if again else []
         for start, end, label in await matcher.find(text) if text else ():
-            if (value := text[start:end]) not in written:
-                edits.append(Edit(start, end, matcher.replacement(value, label)))
+            if not any(_covers(each, text, start, end) for each in written):
+                edits.append(Edit(start, end, matcher.replacement(text[start:end], label)))
         return edited(text, edits)
 
 
 def escaped(text: str) -> str:
     """Return a text as it is written between the quotes of a JSON string."""
     return json.dumps(text, ensure_ascii=False)[1:-1].encode(errors="backslashreplace").decode()
+
+
+def _covers(replacement: str, text: str, start: int, end: int) -> bool:
+    """Return whether a range of the text lies inside an occurrence of a replacement."""
+    return replacement in text[max(end - len(replacement), 0) : start + len(replacement)]
 
 
 def _unescaped(text: str) -> str:
