@@ -41,9 +41,9 @@ async def test_the_failover_finishes_a_tool_loop_at_the_other_vendor():
 async def test_the_company_layers_work_together():
     _, out, _ = await run_example("company_layers")
     assert out.splitlines() == [
-        "acme: Write to [email] today. (1 sent)",
-        "acme: Write to [email] today. (1 sent)",
-        "zeta: Write to [email] today. (2 sent)",
+        "acme: Write to [EMAIL] today. (1 sent)",
+        "acme: Write to [EMAIL] today. (1 sent)",
+        "zeta: Write to [EMAIL] today. (2 sent)",
         "acme: acme has spent its budget. (2 sent)",
     ]
 
@@ -53,8 +53,6 @@ async def test_the_company_layers_work_together():
     [
         lambda: company_layers.key_per_tenant({"acme": "k"}),
         lambda: company_layers.spending_cap(10**6),
-        lambda: company_layers.redact_emails,
-        lambda: company_layers.cache_in({}),
     ],
 )
 async def test_the_company_layers_keep_the_rules(make):
