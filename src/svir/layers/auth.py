@@ -146,7 +146,7 @@ class Auth:
             )
         if isinstance(cause := task.exception(), ConfigError):
             raise AuthenticationError(str(cause), sent=False) from cause
-        if cause is not None:  # Its message may hold a client secret.
+        if cause is not None:  # Its message is not quoted, as it may hold a client secret.
             raise AuthenticationError(
                 f"get_token failed with {type(cause).__name__}, which is this error's __cause__.",
                 sent=False,
@@ -173,5 +173,5 @@ class Auth:
 
 
 def _is_about_permission(error: AuthenticationError) -> bool:
-    """Bedrock answers 403 to a stale token too, and says so."""
+    """Whether a new token would not help. Bedrock answers 403 to a stale one too, and says so."""
     return error.status == 403 and not _STALE.search(f"{error.code} {error.server_message}")

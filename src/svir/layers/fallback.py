@@ -92,7 +92,7 @@ class Fallback:
 
 
 def _should_try_next_fallback(error: Error) -> bool:
-    """One spare's bad key, unknown model or small context says nothing of the next."""
+    """Whether the error is particular to one spare, such as its bad key or its small context."""
     if isinstance(error, RejectedError):
         return error.reason == "no_route"
     return is_refusal(error) or server_failed(error) or error.kind is ErrorKind.CONTEXT_OVERFLOW

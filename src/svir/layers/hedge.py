@@ -51,7 +51,7 @@ class Hedge:
 
 
 async def _first_to_start(racing: list[Attempt]) -> EventStream:
-    """Takes each attempt that has ended out of the list."""
+    """Return the stream of the first attempt to start, and leave only the losers in the list."""
     waits = {asyncio.create_task(attempt.ends_within(None)): attempt for attempt in racing}
     while True:
         await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)

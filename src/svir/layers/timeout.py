@@ -22,7 +22,7 @@ from svir.layers.kit import Attempt
 
 _Deadline = Literal["first_token", "silence", "total"]
 
-_QUEUED_SHARE = 0.25  # A server that lost more of its time to a local queue is not to blame.
+_QUEUED_SHARE = 0.25  # The server is not blamed if more of the time passed in a local queue.
 _MISSED = {
     "first_token": "The answer did not begin within",
     "silence": "The model was silent for",
@@ -85,7 +85,7 @@ _ANNOTATIONS = (Native, Citation, Signature)
 
 
 class _Watch:
-    """One deadline for a whole stream, which its events do not touch."""
+    """Enforces `silence` and `total` with one timer, which events never have to reset."""
 
     def __init__(
         self, stream: EventStream, began: float, silence: float | None, total: float | None

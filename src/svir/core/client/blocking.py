@@ -52,7 +52,7 @@ class BlockingClient:
     ) -> None:
         self._client = client
         self._background = background
-        self._parent = parent  # It stands for this one among the thread's users.
+        self._parent = parent  # Keeping the parent alive keeps the loop's thread running.
         if parent is None:
             background.users.add(self)
 

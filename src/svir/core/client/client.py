@@ -351,6 +351,6 @@ def _checked(layers: Iterable[Layer]) -> tuple[Layer, ...]:
 
 
 def _name(link: object) -> str:
-    """A user's own class is shown by name alone, since its repr may hold a key."""
+    """Describe a layer or a service. A user's is shown by name, since its repr may hold a key."""
     own = type(link).__module__.startswith("svir.") and type(link).__repr__ is not object.__repr__
     return repr(link) if own else type(link).__name__

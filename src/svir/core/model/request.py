@@ -220,7 +220,7 @@ class Request(Stored):
     def from_wire(cls, api: str, body: Mapping[str, Any] | str | bytes) -> "Request":
         """The request in a JSON body, as an SDK sends it to "chat", "messages" or "responses".
 
-        The body may be a stranger's. What is malformed raises `InvalidDataError`, and what needs
+        The body may be untrusted. What is malformed raises `InvalidDataError`, and what needs
         state on a server or is not one answer raises `UnsupportedError`.
         """
         from svir.core import conversions

@@ -18,7 +18,10 @@ _SHUTDOWN_SECONDS = 5.0
 
 
 class Background:
-    """Starts at first use, and stops when it has no `users` and no call is waiting on it."""
+    """Runs work on a loop in another thread.
+
+    The thread starts at first use, and stops when it has no `users` and no call is waiting on it.
+    """
 
     def __init__(self) -> None:
         self.users: weakref.WeakSet[object] = weakref.WeakSet()

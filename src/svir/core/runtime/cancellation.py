@@ -54,7 +54,7 @@ class GuardedTask(Generic[T]):
         return self.task.done()
 
     async def result(self) -> T:
-        """What the work returns or raises. Cancelling this wait abandons it."""
+        """Return or raise what the work did. Cancelling this wait abandons the work."""
         try:
             await self.wait()
         except asyncio.CancelledError:
@@ -85,12 +85,12 @@ class GuardedTask(Generic[T]):
             return await work()
         finally:
             del _guards[self.task]
-            wake_all(self._waiters)  # A turn of the loop sooner than `_done` would.
+            wake_all(self._waiters)  # `_done` would wake them a turn of the loop later.
 
     def _done(self, task: asyncio.Task[T]) -> None:
         wake_all(self._waiters)
         if not task.cancelled():
-            task.exception()  # Or asyncio would log the error of work that was abandoned.
+            task.exception()  # Marks it as seen, or asyncio would log an abandoned call's error.
 
     async def _clean_up(self) -> None:
         await self.wait()

@@ -43,7 +43,11 @@ def wake_all(waiters: list[asyncio.Future[None]]) -> None:
 
 
 async def despite_shutdown(wait: Callable[[], Awaitable[object]]) -> None:
-    """`asyncio.run` ends by cancelling every task, but a layer may serve the next loop too."""
+    """Finish a wait even if the task is cancelled.
+
+    `asyncio.run` ends by cancelling every task, but a layer's cleanup must still run, since the
+    layer may serve the next loop too.
+    """
     while True:
         try:
             await wait()

@@ -210,7 +210,7 @@ class Channel:
                 await self._run_source()
             while self.outcome is None:
                 await self._sleep()
-        except asyncio.CancelledError:  # If not by `close` or `abort`, then by the loop's shutdown.
+        except asyncio.CancelledError:  # By `close`, by `abort` or by the loop's shutdown.
             self.close()
         await self._clean_up()
 
@@ -246,7 +246,7 @@ class Channel:
             self.close()
         elif (error := task.exception()) is None:
             return
-        elif self.outcome is None:  # One that `except Exception` lets through.
+        elif self.outcome is None:  # The source raised a BaseException that is no Exception.
             self.abort(error)
         else:
             report("a stream's cleanup failed", error)
@@ -275,7 +275,7 @@ class Channel:
         self._step("end")
         wake_all(self._sleeper)
         wake_all(self._readers)
-        # With nobody reading, the source of the stream around this one would not notice.
+        # A transform runs only while it is being read, so it would not notice this error by itself.
         outer = self._outer()
         if outer and outcome.error is not None and not outer._readers and not outer._is_running():
             outer.abort(outcome.error)
@@ -298,7 +298,7 @@ class Channel:
         return asyncio.current_task() is self._task
 
     def _can_be_awaited(self) -> bool:
-        """Not from another loop, and not by the cleanup itself."""
+        """Whether this task may wait for the cleanup: not on another loop, nor from within it."""
         if self._task is None or self._task.get_loop() is not asyncio.get_running_loop():
             return False
         return asyncio.current_task() not in (self._task, self._callbacks.task)

@@ -26,7 +26,7 @@ class EndCallbacks:
         self._queue.append((callback, contextvars.copy_context()))
 
     def run_plain(self, outcome: Outcome) -> bool:
-        """Run them up to the first that has to be awaited. Returns whether all have run."""
+        """Run the callbacks until one has to be awaited. Returns whether all have run."""
         while self._queue and self._pending is None:
             callback, context = self._queue.popleft()
             try:

@@ -27,7 +27,10 @@ def decoded(reply: RawResponse) -> AsyncIterator[bytes]:
 
 
 class _Inflated(AsyncIterator[bytes]):
-    """The engines inflate a whole chunk at once, and one chunk can hold gigabytes."""
+    """Decompresses a body in small pieces.
+
+    The engines would inflate a whole chunk at once, and one chunk can hold gigabytes.
+    """
 
     def __init__(self, raw: AsyncIterator[bytes]) -> None:
         self._raw = raw

@@ -22,7 +22,7 @@ def kind_of(error: BaseException) -> str:
 
 
 def cause_of(error: Error) -> dict[str, object]:
-    """What a note says of a failure that the span and the closing line will never show."""
+    """The fields that describe a failure in a note, since a later attempt will hide it."""
     return {
         "error_kind": error.kind.value,
         "status": error.status,

@@ -26,7 +26,8 @@ def check_functions(**functions: object) -> None:
     for name, function in functions.items():
         if function is not None and not callable(function):
             raise ConfigError(f"{name} must be a function, not {type(function).__name__}.")
-        # Either would return something that is always true, and is never the same key twice.
+        # An async function or an error class returns a new object each time. As a test that is
+        # always true, and as a key it is never the same twice.
         if inspect.iscoroutinefunction(function):
             raise ConfigError(f"{name} must be a plain function: it is not awaited.")
         if isinstance(function, type) and issubclass(function, BaseException):
@@ -35,7 +36,7 @@ def check_functions(**functions: object) -> None:
 
 
 def as_client(service: Service, name: str) -> Client:
-    """A client is what counts an attempt in the call's record."""
+    """Wrap a bare service in a client, which is what records the call's attempts."""
     if not callable(getattr(service, "call", None)):
         raise ConfigError(
             f"{name} takes a service, such as a Client, not {type(service).__name__}."

@@ -98,7 +98,7 @@ class Tracing:
 
 
 def _has_sdk() -> bool:
-    """Until an application installs providers, the API's own stand in, and they record nothing."""
+    """Whether the application has installed providers. The API's own stand-ins record nothing."""
     return not (
         type(trace.get_tracer_provider()).__module__ == "opentelemetry.trace"
         and type(metrics.get_meter_provider()).__module__ == "opentelemetry.metrics._internal"

@@ -80,7 +80,10 @@ class Aiohttp:
 
 
 class _Body(aiohttp.BytesPayload):
-    """Without aiohttp's warning about a large body, which is in memory whatever its size."""
+    """A request body that aiohttp does not warn about when it is large.
+
+    The warning suggests streaming it, but it is in memory already.
+    """
 
     def __init__(self, body: bytes) -> None:
         super().__init__(b"")
@@ -123,7 +126,7 @@ class _Connector(aiohttp.TCPConnector):
     def end(self, lease: _Lease, *, replied: bool, reusable: bool) -> None:
         protocol, transport = lease.protocol, lease.transport
         lease.protocol = lease.transport = None
-        # aiohttp takes a connection back as soon as the body has arrived, so it may be another's.
+        # aiohttp takes a connection back as soon as the body has arrived, so it may be in new use.
         if transport is None or self._users.get(protocol) is not lease:
             return
         self._users[protocol] = None
@@ -136,7 +139,10 @@ class _Connector(aiohttp.TCPConnector):
 
 
 def _shrink_tls_buffer(transport: object) -> None:
-    """asyncio reads into 256 KiB of its own for each TLS connection, and has no setting for it."""
+    """Shrink the 256 KiB buffer that asyncio keeps for each TLS connection.
+
+    asyncio has no setting for it.
+    """
     protocol: Any = getattr(transport, "_ssl_protocol", None)
     if hasattr(protocol, "_ssl_buffer_view"):
         protocol.max_size = _TLS_RECORD_BYTES
@@ -145,7 +151,10 @@ def _shrink_tls_buffer(transport: object) -> None:
 
 
 class _Chunks(AsyncIterator[bytes]):
-    """The body, mended where aiohttp would lose what came before a break, or miss the break."""
+    """Iterates over a reply's body, and raises at a break only after all that came before it.
+
+    aiohttp by itself would lose those bytes, or miss the break.
+    """
 
     def __init__(self, response: aiohttp.ClientResponse) -> None:
         self._content = response.content
@@ -182,7 +191,7 @@ class _Chunks(AsyncIterator[bytes]):
 
 
 def _retrieve(closed: asyncio.Future[None]) -> None:
-    """Or asyncio would log each reset of a connection as an error that nobody saw."""
+    """Mark a future's error as seen, or asyncio would log each reset of a connection."""
     if not closed.cancelled():
         closed.exception()
 
@@ -209,7 +218,10 @@ def _before_the_reply(error: Exception) -> Error:
 
 
 def _without_credentials(error: Exception) -> BaseException | None:
-    """Some of aiohttp's errors show the request's headers or the proxy's password in their repr."""
+    """Return a cause that is safe to show.
+
+    Some of aiohttp's errors have the request's headers or the proxy's password in their repr.
+    """
     if isinstance(error, aiohttp.ClientResponseError | aiohttp.InvalidURL):
         return None
     return error.__cause__ if isinstance(error, aiohttp.ClientConnectorError) else error

@@ -40,7 +40,7 @@ def _exempts(entry: str, endpoint: Endpoint) -> bool:
 
 
 def tls_context() -> ssl.SSLContext:
-    """Made at first need and shared, since making one costs about 80 ms."""
+    """Return the shared TLS context. It is made at first need, since that takes about 80 ms."""
     return _tls_context(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
 
 

@@ -104,7 +104,7 @@ class PooledHttpx:
 
 
 class BorrowedHttpx:
-    """The user's own client, with its transport, hooks and auth. It is never closed here."""
+    """Sends through the user's client, with its transport, hooks and auth, and never closes it."""
 
     def __init__(
         self, client: httpx.AsyncClient, auth: httpx.Auth | None, library: ModuleType

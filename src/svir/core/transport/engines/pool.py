@@ -25,7 +25,10 @@ class Connection:
 
     @property
     def is_reusable(self) -> bool:
-        """Not if the server replied before it had read the whole request."""
+        """Whether it can take another request.
+
+        A connection cannot if the server replied before it had read the whole request.
+        """
         socket = self._backend.socket
         return socket is None or not socket.transport.get_write_buffer_size()
 

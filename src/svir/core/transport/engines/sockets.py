@@ -29,7 +29,10 @@ _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
 
 class Backend(httpcore.AsyncNetworkBackend):
-    """It serves one connection, whose socket it keeps: httpcore forgets it if it is cancelled."""
+    """Opens one connection for httpcore.
+
+    It keeps the socket, because httpcore forgets to close one when it is cancelled.
+    """
 
     def __init__(self) -> None:
         self.socket: _Socket | None = None
@@ -128,7 +131,7 @@ class _Socket(_Stream, asyncio.Protocol):
 
 
 class _Tls(_Stream):
-    """asyncio's own TLS would hold a buffer of 256 KiB for each connection."""
+    """TLS over a socket, without the buffer of 256 KiB that asyncio's own would hold for each."""
 
     def __init__(self, inner: _Stream, context: ssl.SSLContext, host: str | None) -> None:
         self._inner = inner
@@ -199,7 +202,10 @@ async def _open(address: str, port: int) -> _Socket:
 
 
 async def _open_first(addresses: list[str], port: int) -> _Socket:
-    """asyncio's own race leaks sockets when it is cancelled, and loses the cause of a failure."""
+    """Race the addresses, and return the first socket that connects.
+
+    asyncio's own race leaks sockets when it is cancelled, and loses the cause of a failure.
+    """
     tasks: list[asyncio.Task[_Socket]] = []
     try:
         while True:
