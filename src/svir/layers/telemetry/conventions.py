@@ -146,7 +146,7 @@ class Metrics:
         self._notes.add(1, self._bounded(attributes, answered=False) | {"svir.note": event})
 
     def _bounded(self, attributes: Attributes, *, answered: bool) -> Attributes:
-        """Limit the model names in metrics, since a caller may name any and each is kept for ever."""
+        """Limit the model names in metrics, since a caller may name any and each is kept."""
         if (model := attributes[_MODEL]) in self._models:
             return attributes
         if len(self._models) < _MOST_MODELS * (1 + answered) and len(model) <= _LONGEST_MODEL:
