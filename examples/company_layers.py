@@ -45,7 +45,7 @@ async def main() -> None:
     vendor = FakeService(lambda request: ["Write to an", "n@exam", "ple.com today.", done])
     keys = {"acme": "key-1", "zeta": "key-2"}
     # The cache keeps tenants apart by their context, and a hit never reaches the cap inside it.
-    layers = [Guard(action="redact"), Cache(), spending_cap(100), key_per_tenant(keys)]
+    layers: list[Layer] = [Guard(action="redact"), Cache(), spending_cap(100), key_per_tenant(keys)]
     async with Client(Router({"gpt-*": vendor}), layers=layers) as client:
         for tenant, prompt in [
             ("acme", "Who?"),
