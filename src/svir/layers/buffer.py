@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator
 
-from svir import ConfigError, Event, EventStream, Request, Service, current_route, layer
+from svir import Completed, ConfigError, Event, EventStream, Request, Service, current_route, layer
 
 
 class Buffer:
@@ -26,14 +26,23 @@ class Buffer:
     async def _call(self, request: Request, inner: Service) -> EventStream:
         route = current_route()
         stream = await inner.call(request)
-        if self._always or (route is not None and not route.streamed):
-            return await stream.transform(_all_at_the_end).ready()
-        return stream
+        if route is not None and not route.streamed:
+            return await stream.transform(_whole_parts).ready()
+        return await stream.transform(_same_events).ready() if self._always else stream
 
     def __repr__(self) -> str:
         return "Buffer(always=True)" if self._always else "Buffer()"
 
 
-async def _all_at_the_end(events: AsyncIterator[Event]) -> AsyncIterator[Event]:
+async def _same_events(events: AsyncIterator[Event]) -> AsyncIterator[Event]:
     for event in [event async for event in events]:
         yield event
+
+
+async def _whole_parts(events: AsyncIterator[Event]) -> AsyncIterator[Event]:
+    """Nobody is watching the pieces, and passing each on would cost more than reading it did."""
+    async for event in events:
+        if isinstance(event, Completed):
+            async with EventStream.of(event.completion) as replay:
+                async for replayed in replay:
+                    yield replayed
