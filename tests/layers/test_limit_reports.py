@@ -131,9 +131,14 @@ async def test_of_several_limits_the_one_with_least_left_is_shown(order, clock):
         limit_of(lambda request: None, **shown),
     ]
     assert (await post(layers[::order]))[1] == {
-        **{"limit-requests": "5", "remaining-requests": "4", "reset-requests": "10s"},
-        **{"limit-tokens": "300", "remaining-tokens": "299", "reset-tokens": "20s"},
-        **{"spend-limit": "7", "spend-remaining": "6"},
+        "limit-requests": "5",
+        "remaining-requests": "4",
+        "reset-requests": "10s",
+        "limit-tokens": "300",
+        "remaining-tokens": "299",
+        "reset-tokens": "20s",
+        "spend-limit": "7",
+        "spend-remaining": "6",
     }
 
 

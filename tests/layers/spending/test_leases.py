@@ -182,17 +182,20 @@ async def test_deleting_a_total_starts_again_and_running_calls_are_still_charged
 
 @asynccontextmanager
 async def lossy_proxy(url):
-    """Yields a URL, and a list. For each item put in it, one reply is lost with its connection."""
+    """Yields a URL and a list. For each action put in the list, the next reply to it is lost."""
     losses, tasks, where = [], [], urlsplit(url)
 
-    async def copy(reader, writer, may_lose):
+    async def copy(reader, writer, back=None):
         with closing(writer):
-            while (data := await reader.read(65536)) and not (may_lose and losses and losses.pop()):
+            while (data := await reader.read(65536)) and not writer.is_closing():
                 writer.write(data)
+                if back and losses and f"\r\n{losses[0]}\r\n".encode() in data:
+                    losses.pop(0)
+                    back.close()
 
     async def connect(reader, writer):
         replies, requests = await asyncio.open_connection(where.hostname, where.port)
-        tasks.append(asyncio.gather(copy(reader, requests, False), copy(replies, writer, True)))
+        tasks.append(asyncio.gather(copy(reader, requests, writer), copy(replies, writer)))
 
     async with await asyncio.start_server(connect, "127.0.0.1", 0) as server:
         yield url.replace(str(where.port), str(server.sockets[0].getsockname()[1])), losses
@@ -203,20 +206,20 @@ async def test_an_update_whose_reply_is_lost_counts_once_or_if_it_raised_not_at_
     async with lossy_proxy(valkey.url) as (url, losses), RedisStore(url) as store:
         limit = limit_of(10, store)
         call = await Call(limit, 50).sent()
-        losses.append("settlement")
+        losses.append("settle")
         await call.end(15)
         await comes_to(limit, (15, 0))
 
-        losses.append("refund")
+        losses.append("adjust")
         with pytest.raises(RejectedError):
             await limit.adjust("maps", -1)
         await comes_to(limit, (15, 0))
 
-        losses.append("reservation")
+        losses.append("reserve")
         assert (await Call(limit, 50).rejection()).reason == "store_unavailable"
         await comes_to(limit, (15, 0))
         await store.aclose()
-        assert await cents(limit) == (15, 0)
+        assert (await cents(limit), losses) == ((15, 0), [])
 
 
 async def test_version_1_with_leases_opens_and_is_still_written(tmp_path, valkey, monkeypatch):

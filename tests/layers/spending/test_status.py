@@ -71,7 +71,9 @@ async def test_a_senseless_amount_is_refused_and_changes_nothing(bad):
     assert await cents(limit) == (0, 0)
 
 
-@pytest.mark.parametrize("setting", [{"lease": 0}, {"lease": None}, {"max_wait": -1}, {"estimate": 5}])
+@pytest.mark.parametrize(
+    "setting", [{"lease": 0}, {"lease": None}, {"max_wait": -1}, {"estimate": 5}]
+)
 def test_a_senseless_setting_is_refused(setting):
     with pytest.raises(ConfigError, match=next(iter(setting))):
         SpendLimit(1, **setting)
@@ -85,23 +87,22 @@ async def test_a_rejection_names_its_limit():
 
 
 async def test_an_attempt_that_outlives_its_caller_is_charged_in_full_to_each_limit(store):
-    readers = []
+    reading = asyncio.Future()
 
     async def read_in_background(request, inner):
         stream = await inner.call(request)
-        readers.append(asyncio.create_task(stream.completion()))
+        reading.set_result(asyncio.create_task(stream.completion()))
         await asyncio.Future()
 
     limits = [limit_of(9, store, name=name) for name in "ab"]
     call = await Call([*limits, layer(read_in_background)], 50).sent()
-    while not readers:
-        await asyncio.sleep(0)
+    reader = await reading
     call.task.cancel()
     await asyncio.wait([call.task])
-    assert (await cents(limits[0]))[0] < 15 and not readers[0].done()
+    assert (await cents(limits[0]))[0] < 15 and not reader.done()
     with pytest.raises(asyncio.CancelledError):
         await call.end(15)
-    await readers[0]
+    await reader
     for limit in limits:
         await comes_to(limit, (15, 0))
 
@@ -142,7 +143,8 @@ print(base64.b64encode(pickle.dumps(limit)).decode())
 
 async def test_a_limit_that_the_release_pickled_still_works(tmp_path):
     command = [sys.executable, "-c", PICKLE_A_LIMIT]
-    stored = subprocess.check_output(command, env=released_environment(tmp_path))
+    environment = released_environment(tmp_path)
+    stored = await asyncio.to_thread(subprocess.check_output, command, env=environment)
     limit = pickle.loads(base64.b64decode(stored))
     await (await Call(limit, 100).sent()).end(60)
     assert (await Call(limit, 50).rejection()).reason == "spend_limit"

@@ -42,7 +42,7 @@ class AdaptiveLimit:
         return layer(self._call).wrap(inner)
 
     def snapshot(self) -> dict[str, object]:
-        """Return how many calls are waiting, how many keys are paced, and the slowest one's rate."""
+        """Return how many calls are waiting, how many keys are paced, and the slowest rate."""
         with self._paces.lock.get():
             rates = [pace.rate for pace in self._paces.values() if pace.rate is not None]
         return {

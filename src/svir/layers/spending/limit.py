@@ -176,7 +176,8 @@ class SpendLimit:
         )
 
     async def _admit(self, key: str, amount: int, lease: Lease, limit: int | None) -> CallSpending:
-        accounts, spending = self._accounts, None
+        accounts = self._accounts
+        spending: CallSpending | None = None
 
         def reserve() -> Awaitable[Standing]:
             nonlocal spending
