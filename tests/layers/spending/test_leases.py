@@ -18,7 +18,7 @@ import pytest
 import redis
 
 from svir import RejectedError, Request
-from svir.layers import Price, Prices, RedisStore, SqliteStore
+from svir.layers import Price, Prices, RateLimit, RedisStore, SqliteStore
 from tests.support import ROOT
 from tests.support.released import released_environment
 from tests.support.spending import Call, cents, comes_to, limit_of, opened
@@ -149,6 +149,21 @@ async def test_calls_across_a_crash_that_loses_everything_are_charged(valkey):
         await comes_to(limit, (15, 0))
         await after.end(7)
         assert await cents(limit) == (22, 0)
+
+
+async def test_calls_on_a_cluster_are_charged_once_across_a_nodes_crash(cluster):
+    teams = [str(number) for number in range(9)]
+    async with RedisStore(cluster[0].url) as store:
+        limit, rate = limit_of(10, store), RateLimit(requests=99, store=store)
+        calls = [await Call([limit, rate], 50, team).sent() for team in teams]
+        assert (await rate.status()).requests == 9
+        with redis.Redis.from_url(cluster[1].url) as server:
+            assert server.keys("*:leases")
+        cluster[1].stop()
+        await asyncio.gather(*(call.end(15) for call in calls))
+        cluster[1].start()
+        for team in teams:
+            await comes_to(limit, (15, 0), team, seconds=30)
 
 
 async def test_a_crash_back_to_a_snapshot_charges_each_running_call_once(valkey):
