@@ -23,10 +23,9 @@ PUBLIC = {
     """,
     svir.layers: """
         AdaptiveLimit Attempt Auth Balance CircuitBreaker ConcurrencyLimit Fallback Hedge
-        KeyValueStore Logging MemoryStore
-        Price Prices RateLimit RateStore RedisStore Reservation Retry RetryBudget Router SpendLimit
-        SqliteStore Timeout Token Tracing broadcast_note call_with_end note on_note server_failed
-        set_reply_header standard
+        KeyValueStore Logging MemoryStore Price Prices RateLimit RateStatus RateStore RedisStore
+        Reservation Retry RetryBudget Router SpendLimit SpendStatus SqliteStore Timeout Token
+        Tracing broadcast_note call_with_end note on_note server_failed set_reply_header standard
     """,
     svir.server: "Gateway blocking_http_client http_client",
     svir.testing: "FakeServer FakeService ReceivedRequest Reply check_layer",

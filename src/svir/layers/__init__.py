@@ -23,7 +23,7 @@ from svir.layers.kit import (
     server_failed,
     set_reply_header,
 )
-from svir.layers.rate_limit.layer import RateLimit
+from svir.layers.rate_limit.layer import RateLimit, RateStatus
 from svir.layers.rate_store import RateStore, Reservation
 from svir.layers.retry_budget import RetryBudget
 from svir.layers.router import Router
@@ -37,6 +37,7 @@ _LAZY = {
     "Price": "spending.price",
     "Prices": "spending.prices",
     "SpendLimit": "spending.limit",
+    "SpendStatus": "spending.limit",
     "SqliteStore": "stores.sqlite.store",
     "Logging": "telemetry.logging",
     "Retry": "retry",
@@ -46,7 +47,7 @@ _LAZY = {
 
 if TYPE_CHECKING:
     from svir.layers.retry import Retry
-    from svir.layers.spending.limit import SpendLimit
+    from svir.layers.spending.limit import SpendLimit, SpendStatus
     from svir.layers.spending.price import Price
     from svir.layers.spending.prices import Prices
     from svir.layers.standard_stack import standard
@@ -79,6 +80,7 @@ __all__ = [
     "Price",
     "Prices",
     "RateLimit",
+    "RateStatus",
     "RateStore",
     "RedisStore",
     "Reservation",
@@ -86,6 +88,7 @@ __all__ = [
     "RetryBudget",
     "Router",
     "SpendLimit",
+    "SpendStatus",
     "SqliteStore",
     "Timeout",
     "Token",

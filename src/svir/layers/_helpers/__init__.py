@@ -1,8 +1,6 @@
 """Plumbing that the built-in layers share. None of it is part of a layer's contract."""
 
-from svir.core.model import estimates
 from svir.core.model.headers import trim
-from svir.core.notes import unheard
 from svir.core.runtime import clock
 from svir.core.runtime.forks import PerProcess
 from svir.core.runtime.threads import Threads
@@ -15,9 +13,7 @@ __all__ = [
     "Threads",
     "clock",
     "count",
-    "estimates",
     "handles_credentials",
     "seconds_until_reset",
     "trim",
-    "unheard",
 ]
