@@ -1,7 +1,6 @@
 """How a decision is reported to Tracing and Logging, without knowing whether they are there."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar, Token
 
 Listener = Callable[[str, Mapping[str, object]], object]
@@ -63,12 +62,3 @@ def add_listener(listener: Listener) -> Token[tuple[Listener, ...]]:
 
 def remove_listener(token: Token[tuple[Listener, ...]]) -> None:
     _listeners.reset(token)
-
-
-@contextmanager
-def unheard() -> Iterator[None]:
-    token = _listeners.set(())
-    try:
-        yield
-    finally:
-        _listeners.reset(token)

@@ -140,7 +140,9 @@ class RateLimit:
 
         async def settle(outcome: Outcome) -> None:
             try:
-                if started:
+                if started and route is not None and not outcome.charges:
+                    await self._store.settle(claim, 0)  # A layer answered, as a Cache does.
+                elif started:
                     await self._charge(claim, request, outcome)
                 else:
                     sent = route is None or route.sent > sent_before
