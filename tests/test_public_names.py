@@ -22,10 +22,11 @@ PUBLIC = {
         TruncatedStreamError UnsupportedError Usage current_route layer
     """,
     svir.layers: """
-        AdaptiveLimit Attempt Auth Balance CircuitBreaker ConcurrencyLimit Fallback Hedge
-        KeyValueStore Logging MemoryStore Price Prices RateLimit RateStatus RateStore RedisStore
-        Reservation Retry RetryBudget Router SpendLimit SpendStatus SqliteStore Timeout Token
-        Tracing broadcast_note call_with_end note on_note server_failed set_reply_header standard
+        AdaptiveLimit Attempt Auth Balance Buffer Cache CircuitBreaker ConcurrencyLimit Fallback
+        FitContext Hedge KeyValueStore Logging MemoryStore Price Prices RateLimit RateStatus
+        RateStore RedisStore Reservation Retry RetryBudget Router SharedStream SpendLimit
+        SpendStatus SqliteStore Timeout Token Tracing broadcast_note call_with_end note on_note
+        server_failed set_reply_header standard
     """,
     svir.server: "Gateway blocking_http_client http_client",
     svir.testing: "FakeServer FakeService ReceivedRequest Reply check_layer",

@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING
 from svir.layers.adaptive_limit.layer import AdaptiveLimit
 from svir.layers.auth import Auth, Token
 from svir.layers.balance.balancer import Balance
+from svir.layers.buffer import Buffer
 from svir.layers.circuit_breaker import CircuitBreaker
 from svir.layers.concurrency_limit import ConcurrencyLimit
 from svir.layers.fallback import Fallback
 from svir.layers.hedge import Hedge
 from svir.layers.kit import (
     Attempt,
+    SharedStream,
     broadcast_note,
     call_with_end,
     note,
@@ -34,6 +36,8 @@ from svir.layers.timeout import Timeout
 
 # These stand on modules that take as long to import as all of svir, so each loads at first use.
 _LAZY = {
+    "Cache": "cache.layer",
+    "FitContext": "fit_context.layer",
     "Price": "spending.price",
     "Prices": "spending.prices",
     "SpendLimit": "spending.limit",
@@ -46,6 +50,8 @@ _LAZY = {
 }
 
 if TYPE_CHECKING:
+    from svir.layers.cache.layer import Cache
+    from svir.layers.fit_context.layer import FitContext
     from svir.layers.retry import Retry
     from svir.layers.spending.limit import SpendLimit, SpendStatus
     from svir.layers.spending.price import Price
@@ -70,9 +76,12 @@ __all__ = [
     "Attempt",
     "Auth",
     "Balance",
+    "Buffer",
+    "Cache",
     "CircuitBreaker",
     "ConcurrencyLimit",
     "Fallback",
+    "FitContext",
     "Hedge",
     "KeyValueStore",
     "Logging",
@@ -87,6 +96,7 @@ __all__ = [
     "Retry",
     "RetryBudget",
     "Router",
+    "SharedStream",
     "SpendLimit",
     "SpendStatus",
     "SqliteStore",

@@ -6,9 +6,11 @@ from svir.core.call.with_end import call_with_end
 from svir.core.health import server_failed
 from svir.core.notes import note
 from svir.core.reply_headers import set_reply_header
+from svir.core.stream.shared import SharedStream
 
 __all__ = [
     "Attempt",
+    "SharedStream",
     "broadcast_note",
     "call_with_end",
     "note",

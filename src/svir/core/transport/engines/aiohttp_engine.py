@@ -39,6 +39,7 @@ class Aiohttp:
             auto_decompress=False,
             max_field_size=64 * 1024,
         )
+        self._open_replies, self._is_closing = 0, False
 
     @asynccontextmanager
     async def send(
@@ -61,6 +62,7 @@ class Aiohttp:
             raise _before_the_reply(error) from _without_credentials(error)
         chunks = _Chunks(response)
         reply = RawResponse(response.status, _joined(response), chunks, response.content.is_eof)
+        self._open_replies += 1
         try:
             yield reply
         except _FAILURES as error:
@@ -74,9 +76,15 @@ class Aiohttp:
                 response.release()
             else:
                 response.close()
+            self._open_replies -= 1
+            if self._is_closing:
+                await self.aclose()
 
     async def aclose(self) -> None:
-        await self._session.close()
+        # A reply that is still open is shared with another client's callers, and closes this later.
+        self._is_closing = True
+        if not self._open_replies:
+            await self._session.close()
 
 
 class _Body(aiohttp.BytesPayload):
