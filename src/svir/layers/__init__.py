@@ -22,6 +22,7 @@ from svir.layers.kit import (
     call_with_end,
     note,
     on_note,
+    rewrite_answer,
     server_failed,
     set_reply_header,
 )
@@ -43,6 +44,9 @@ _LAZY = {
     "SpendLimit": "spending.limit",
     "SpendStatus": "spending.limit",
     "SqliteStore": "stores.sqlite.store",
+    "Guard": "sensitive.guard",
+    "Mask": "sensitive.mask",
+    "find_sensitive": "sensitive.formats",
     "Logging": "telemetry.logging",
     "Retry": "retry",
     "Tracing": "telemetry.tracing",
@@ -53,6 +57,9 @@ if TYPE_CHECKING:
     from svir.layers.cache.layer import Cache
     from svir.layers.fit_context.layer import FitContext
     from svir.layers.retry import Retry
+    from svir.layers.sensitive.formats import find_sensitive
+    from svir.layers.sensitive.guard import Guard
+    from svir.layers.sensitive.mask import Mask
     from svir.layers.spending.limit import SpendLimit, SpendStatus
     from svir.layers.spending.price import Price
     from svir.layers.spending.prices import Prices
@@ -82,9 +89,11 @@ __all__ = [
     "ConcurrencyLimit",
     "Fallback",
     "FitContext",
+    "Guard",
     "Hedge",
     "KeyValueStore",
     "Logging",
+    "Mask",
     "MemoryStore",
     "Price",
     "Prices",
@@ -105,8 +114,10 @@ __all__ = [
     "Tracing",
     "broadcast_note",
     "call_with_end",
+    "find_sensitive",
     "note",
     "on_note",
+    "rewrite_answer",
     "server_failed",
     "set_reply_header",
     "standard",

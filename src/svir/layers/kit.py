@@ -2,6 +2,7 @@
 
 from svir.core.call.attempt import Attempt
 from svir.core.call.listeners import broadcast_note, on_note
+from svir.core.call.rewrite_answer import rewrite_answer
 from svir.core.call.with_end import call_with_end
 from svir.core.health import server_failed
 from svir.core.notes import note
@@ -15,6 +16,7 @@ __all__ = [
     "call_with_end",
     "note",
     "on_note",
+    "rewrite_answer",
     "server_failed",
     "set_reply_header",
 ]
