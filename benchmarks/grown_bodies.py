@@ -7,12 +7,13 @@ grows much faster than the body.
 """
 
 import gc
+import io
 import json
 import os
 import random
 import time
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import suppress
+from contextlib import redirect_stderr, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -231,7 +232,9 @@ async def report(seed: int, most: int | None) -> bool:
     chosen, failed = cases(seed)[:most], 0
     gc.freeze()  # The recorded bodies would slow each collection.
     for case in chosen:
-        if found := await suspects(case):
+        with redirect_stderr(io.StringIO()):  # The gateway logs each body that it refuses.
+            found = await suspects(case)
+        if found:
             failed += 1
             stages = ", ".join(
                 f"{stage} {ratio:.0f} times" for stage, ratio in sorted(found.items())

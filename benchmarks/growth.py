@@ -26,7 +26,13 @@ def chunk(**delta: object) -> bytes:
     return f"data: {json.dumps({'choices': [{'delta': delta}]})}\n\n".encode()
 
 
-async def complete(request: Request, pieces: list[bytes]) -> None:
+def event(kind: str, **fields: object) -> bytes:
+    return f"data: {json.dumps({'type': kind, 'index': 0, **fields})}\n\n".encode()
+
+
+async def complete(
+    request: Request, pieces: list[bytes], connect: Callable = Client.openai
+) -> None:
     async def body() -> AsyncIterator[bytes]:
         for piece in [*pieces, END]:
             yield piece
@@ -34,7 +40,7 @@ async def complete(request: Request, pieces: list[bytes]) -> None:
     transport = httpx.MockTransport(lambda _: httpx.Response(200, content=body()))
     async with (
         httpx.AsyncClient(transport=transport) as http,
-        Client.openai("http://mock", http=http) as client,
+        connect("http://mock", http=http) as client,
     ):
         await client.complete(request)
 
@@ -51,6 +57,13 @@ async def one_long_event(size: int) -> None:
 async def arguments(size: int) -> None:
     call = {"index": 0, "id": "c", "function": {"name": "t", "arguments": "tide "}}
     await complete(Request("m"), [chunk(tool_calls=[call])] * size)
+
+
+async def a_signature_in_pieces(size: int) -> None:
+    piece = event("content_block_delta", delta={"signature": "tide" * 25})
+    await complete(
+        Request("m").user("Tide?"), [*[piece] * size, event("message_stop")], Client.anthropic
+    )
 
 
 async def a_history(size: int) -> None:
@@ -120,7 +133,7 @@ async def main() -> None:
 
 async def other_inputs() -> None:
     print("\n| Input | Time, at 10 times the size | Memory |\n|---|---|---|")
-    for work in (an_answer, one_long_event, arguments, a_history):
+    for work in (an_answer, one_long_event, arguments, a_signature_in_pieces, a_history):
         (time_1, memory_1), (time_10, memory_10) = await cost(work, 4000), await cost(work, 40_000)
         name = work.__name__.replace("_", " ")
         print(

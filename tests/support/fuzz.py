@@ -14,8 +14,11 @@ from contextlib import suppress
 from botocore.eventstream import EventStreamBuffer
 
 from svir import Completion, Error, Limits, Request
+from svir.server import http_client
+from svir.testing import FakeService
 from tests.support import ROOT, chat, comparable, delta, frames, read, sent
 from tests.support.bodies import BODIES
+from tests.support.gateway import PATHS
 from tests.support.replies import (
     ALL_TOOL_TURNS,
     CALLED,
@@ -216,11 +219,20 @@ async def a_wire_body(random):
     return "decoded"
 
 
+async def a_screened_body(random):
+    api = random.choice(list(BODIES))
+    content = damaged(random, json.dumps(BODIES[api]).encode())
+    async with http_client(FakeService("ok")) as http:
+        reply = await http.post(f"http://gateway.invalid{PATHS[api]}", content=content)
+    assert reply.status_code in (200, 400), content
+    return "screened"
+
+
 async def one_round(seed):
     generator = random.Random(seed)
     try:
         return await generator.choice(
-            [a_reply, a_reply, think_tags, a_stored_request, a_wire_body]
+            [a_reply, a_reply, think_tags, a_stored_request, a_wire_body, a_screened_body]
         )(generator)
     except Exception as error:
         error.add_note(f"seed {seed}")
