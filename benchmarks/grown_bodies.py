@@ -37,7 +37,11 @@ SIZE, FACTOR = 150, 10
 CHARACTERS_PER_ITEM = 40
 SUSPECT_RATIO, LEAST_SECONDS = 30, 0.01
 UNKNOWN = "more"
-KEYWORDS = frozenset({"type", "role", "model", "media_type", "mimeType", "status", "effort"})
+# A body with a longer string under one of these names would only be refused.
+KEYWORDS = frozenset({
+    "type", "role", "model", "media_type", "mimeType", "responseMimeType", "status", "effort",
+    "tool_choice", "mode", "phase",
+})  # fmt: skip
 NAMES = ("name", "id", "call_id", "tool_call_id", "tool_use_id")
 
 Place = tuple[str | int, ...]
@@ -111,7 +115,8 @@ def places(value: Any, place: Place = ()) -> Iterator[tuple[Place, Any]]:
     yield place, value
     if isinstance(value, dict | list):
         for key, each in value.items() if isinstance(value, dict) else enumerate(value):
-            if key not in KEYWORDS:
+            is_short = key in KEYWORDS or (key == "name" and value.get("type") == "namespace")
+            if not (is_short and isinstance(each, str)):
                 yield from places(each, (*place, key))
 
 

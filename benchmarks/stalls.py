@@ -17,13 +17,14 @@ import aiohttp
 from benchmarks.compare import running, server
 from benchmarks.gateways import serve
 from svir import Client
-from svir.core.wire.serve.tally import MAX_ITEMS, MAX_VALUES
+from svir.core.wire.serve.tally import MAX_VALUES
 from svir.layers import Price, Prices, Router, SpendLimit, standard
 from svir.server import Gateway
 
 QUIET, NOISY = "1000000:2", "1:0"  # The upstream reads a model's name as "TOKENS:GAP_MS".
 USER = {"role": "user", "content": "Tide?"}
-BYTES, ITEMS, VALUES = 31 * 2**20, MAX_ITEMS - 10, MAX_VALUES - 100
+BYTES, VALUES = 31 * 2**20, MAX_VALUES - 100
+CONTAINERS = MAX_VALUES // 3 - 100
 REPEATS = 3
 
 
@@ -46,17 +47,21 @@ def worst_bodies() -> Iterator[tuple[str, str, dict]]:
     image = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * BYTES}}
     yield "One large image", completions, chat({"role": "user", "content": [image]})
     yield "Too many values", completions, chat(junk=[[]] * (BYTES // 4))
-    yield "Empty lists, dropped", completions, chat(junk=[[]] * (VALUES // 2))
-    yield "Empty lists, passed on", completions, chat(metadata={"a": [[]] * (VALUES // 2)})
-    yield "Nested lists", completions, chat(metadata={"a": [[[[[[[[[[]]]]]]]]]] * (VALUES // 10)})
+    yield "Empty lists, dropped", completions, chat(junk=[[]] * CONTAINERS)
+    yield "Empty lists, passed on", completions, chat(metadata={"a": [[]] * CONTAINERS})
+    yield (
+        "Nested lists",
+        completions,
+        chat(metadata={"a": [[[[[[[[[[]]]]]]]]]] * (CONTAINERS // 9)}),
+    )
     yield "Unknown fields", completions, chat(**{f"f{number}": 0 for number in range(VALUES)})
-    yield "Short turns", completions, chat(*[USER] * min(ITEMS, VALUES // 3))
-    yield "Calls without results", completions, calls("{}", min(ITEMS, VALUES // 6))
-    yield "Arguments to repair", completions, calls(str({"a": [1] * 9000}), VALUES // 9100)
-    tools = [{"type": "function", "name": f"t{n}"} for n in range(min(ITEMS, VALUES // 3))]
+    yield "Short turns", completions, chat(*[USER] * CONTAINERS)
+    yield "Calls without results", completions, calls("{}", CONTAINERS // 3)
+    yield "Arguments to repair", completions, calls(str({"a": [1] * 9000}), VALUES // 9200)
+    tools = [{"type": "function", "name": f"t{n}"} for n in range(CONTAINERS)]
     namespace = {"type": "namespace", "name": "sea", "description": "a" * 2**20, "tools": tools}
     yield "A namespace of tools", "responses", {"input": "Tide?", "tools": [namespace]}
-    schema = {"type": "object", "properties": {f"p{n}": {} for n in range(VALUES // 2)}}
+    schema = {"type": "object", "properties": {f"p{n}": {} for n in range(CONTAINERS)}}
     tool = {"name": "tide", "input_schema": schema, "strict": True}
     yield "One wide schema", "messages", chat(tools=[tool])
 

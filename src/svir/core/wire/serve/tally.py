@@ -11,6 +11,7 @@ from svir.core.errors import InvalidDataError
 MAX_ITEMS = 100_000
 MAX_VALUES = 200_000  # For each 32 MiB that a body may have.
 
+_WEIGHT_OF_A_CONTAINER = 3  # Each list and object also lengthens the cycle collector's pauses.
 _BLOCK_BYTES = 64 * 1024  # Other threads can run between blocks.
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'",[{'))
 
@@ -29,24 +30,28 @@ class Tally:
     def add_json(self, text: str | bytes | bytearray) -> None:
         """Count the values in a JSON text, and raise `InvalidDataError` if there are too many.
 
-        A text has no more values than characters, so most bodies are never looked at.
+        The length of a text bounds its count, so most bodies are never looked at.
         """
         self._uncounted.append(text)
-        self._values += len(text)
+        self._values += _upper_bound(text)
         while self._values > self._limit and self._uncounted:
             text = self._uncounted.pop()
-            self._values -= len(text)
-            exact = 0
-            for count in _counts(text.encode(errors="replace") if isinstance(text, str) else text):
-                if (exact := exact + count) > self._limit:
-                    break
-            self._values += exact
+            self._values += self._count(text) - _upper_bound(text)
         if self._values > self._limit:
             raise InvalidDataError(
-                f"The body has more than {self._limit:,} JSON values, counting those in the "
-                "arguments of its calls. Its lists are too long or too deeply nested.",
+                f"The body is too large or too deeply nested: it may have {self._limit:,} JSON "
+                "values, and a third as many lists and objects, counting its calls' arguments.",
                 sent=False,
             )
+
+    def _count(self, text: str | bytes | bytearray) -> int:
+        values = containers = count = 0
+        for marks in _structure(text.encode(errors="replace") if isinstance(text, str) else text):
+            values += len(marks)
+            containers += len(marks) - marks.count(b",")
+            if (count := max(values, _WEIGHT_OF_A_CONTAINER * containers)) > self._limit:
+                break
+        return count
 
 
 def most_values(most_bytes: int) -> int:
@@ -54,8 +59,12 @@ def most_values(most_bytes: int) -> int:
     return max(MAX_VALUES, MAX_VALUES * most_bytes // (32 * 1024 * 1024))
 
 
-def _counts(data: bytes | bytearray) -> Iterator[int]:
-    """Yield, block by block, the number of commas and opening brackets outside strings."""
+def _upper_bound(text: str | bytes | bytearray) -> int:
+    return len(text) * _WEIGHT_OF_A_CONTAINER // 2  # A list takes two characters.
+
+
+def _structure(data: bytes | bytearray) -> Iterator[bytes]:
+    """Yield, block by block, the commas and opening brackets that are outside strings."""
     start, in_string = 0, False
     while start < len(data):
         block = data[start : start + _BLOCK_BYTES]
@@ -64,5 +73,5 @@ def _counts(data: bytes | bytearray) -> Iterator[int]:
             block = block.replace(b"\\\\", b"__").replace(b'\\"', b"__")
             start += block.endswith(b"\\")  # The next block begins with what this one escapes.
         pieces = block.translate(None, _NOT_STRUCTURE).split(b'"')
-        yield sum(map(len, pieces[in_string::2]))
+        yield b"".join(pieces[in_string::2])
         in_string ^= len(pieces) % 2 == 0
