@@ -20,6 +20,7 @@ from svir import Client
 from svir.core.wire.serve.tally import MAX_VALUES
 from svir.layers import Price, Prices, Router, SpendLimit, standard
 from svir.server import Gateway
+from svir.server.policy import Screening
 
 QUIET, NOISY = "1000000:2", "1:0"  # The upstream reads a model's name as "TOKENS:GAP_MS".
 USER = {"role": "user", "content": "Tide?"}
@@ -58,7 +59,7 @@ def worst_bodies() -> Iterator[tuple[str, str, dict]]:
     yield "Short turns", completions, chat(*[USER] * CONTAINERS)
     yield "Calls without results", completions, calls("{}", CONTAINERS // 3)
     yield "Arguments to repair", completions, calls(str({"a": [1] * 9000}), VALUES // 9200)
-    tools = [{"type": "function", "name": f"t{n}"} for n in range(CONTAINERS)]
+    tools = [{"type": "function", "name": f"t{n}"} for n in range(Screening.most_tools)]
     namespace = {"type": "namespace", "name": "sea", "description": "a" * 2**20, "tools": tools}
     yield "A namespace of tools", "responses", {"input": "Tide?", "tools": [namespace]}
     schema = {"type": "object", "properties": {f"p{n}": {} for n in range(CONTAINERS)}}

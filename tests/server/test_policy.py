@@ -300,3 +300,8 @@ async def test_a_stored_file_cannot_pass_beside_a_gemini_callers_text_or_result(
     assert await passed_on_from_gemini(contents(result)) == 400
     linked = contents({"fileData": {"mimeType": "application/pdf", "fileUri": LINK}})
     assert (await passed_on_from_gemini(linked))["contents"] == linked["contents"]
+
+
+async def test_too_many_tools_get_a_400_that_names_the_limit():
+    status, said = await passed_on("messages", body("messages", tools=[{"name": "f"}] * 10_001))
+    assert status == 400 and "10,000 tools" in said

@@ -53,6 +53,7 @@ class Screening(Screen):
     """Screens one body. What it leaves out is removed in place, and named in `dropped`."""
 
     for_any_upstream = True
+    most_tools = 10_000  # Each is estimated on the event loop, and a Responses reply repeats it.
 
     def __init__(self, policy: Policy) -> None:
         self.dropped: list[str] = []

@@ -33,6 +33,7 @@ from svir.core.model.values import Json
 from svir.core.wire.common.citations import citation_of
 from svir.core.wire.common.fields import PDF, only_set
 from svir.core.wire.serve.node import Node
+from svir.core.wire.serve.tally import MAX_ITEMS
 
 ONE_ANSWER = "a request has one answer, of text and tool calls"
 NO_STATE = "nothing is kept on a server, so send the whole conversation"
@@ -53,10 +54,12 @@ class Screen:
         api: The API of the body, which its decoder sets.
         for_any_upstream: Tools that only one API can add or find must not stop the request from
             going to another.
+        most_tools: A body with more is refused.
     """
 
     api = ""
     for_any_upstream = False
+    most_tools = MAX_ITEMS
 
     def fields(self, fields: Json) -> Json:
         """Return those that are kept of the passthrough fields of any object."""
@@ -107,6 +110,8 @@ class Decoder(ABC):
         model, limits = body.name("model"), [self._limit(name) for name in _LIMITS]
         sampling: Json = {name: self._not_negative(name) for name in ("temperature", "top_p")}
         fields = self.read()
+        if len(fields.get("tools", ())) > self.screen.most_tools:
+            raise body.invalid(None, f"has more than {self.screen.most_tools:,} tools")
         system, layout = pack(self._system)
         return Request(
             model,
