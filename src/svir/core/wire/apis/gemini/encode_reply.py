@@ -13,6 +13,7 @@ from svir.core.wire.apis.gemini.decode_reply import FINISHES, USAGE
 from svir.core.wire.apis.gemini.thoughts import Thought, is_packed, packed
 from svir.core.wire.common.fields import mapping, only_set
 from svir.core.wire.encode.history import arguments_of
+from svir.core.wire.serve.sealing import seal
 from svir.core.wire.serve.writer import Block, Failure, Writer, new_id
 
 _FINISH_REASONS = {
@@ -165,13 +166,24 @@ class GeminiWriter(Writer):
         return signature if is_plain else None
 
     def _thoughts(self, calls: Mapping[Block, ToolCall]) -> Iterator[Thought]:
+        blocks = [] if self.verbatim else self.blocks
+        sealed = {
+            block: envelope
+            for block in blocks
+            if block.kind == "reasoning"
+            and not self._own_signature(block)
+            and (envelope := block.envelope)
+        }
+        # On Chat Completions the signature may come long after the text that it signs.
+        needs_every_text = any(not block.pieces and block.of is None for block in sealed)
         characters_before = calls_before = 0
-        for block in () if self.verbatim else self.blocks:
+        for block in blocks:
             if block.kind in ("text", "refusal"):
                 characters_before += sum(map(len, block.pieces))
             elif block.kind == "call":
                 calls_before += block in calls
-            elif not self._own_signature(block) and (envelope := block.envelope):
+            elif block in sealed or (needs_every_text and block.pieces):
+                envelope = sealed.get(block) or seal(None, block.source)
                 yield Thought(characters_before, calls_before, block.text, envelope)
 
     def _grounding(self) -> Json | None:
