@@ -12,7 +12,7 @@ from svir import Client, Completed, Completion, Reasoning, Text, ToolCall, ToolC
 from svir.layers import Router
 from svir.server import http_client
 from svir.testing import FakeServer, FakeService
-from tests.support import answer, dropped, served, sse
+from tests.support import answer, served, sse
 from tests.support.gateway import gateway
 from tests.support.gemini_sdk import HELLO, KEY, events_in, google_sdk, parts_in, path_of, post
 from tests.support.replies import (
@@ -243,19 +243,18 @@ async def test_citations_become_grounding(api, stream):
     assert grounding.grounding_supports[0].segment.text.startswith("Noon")
 
 
-async def test_what_is_harmless_reaches_gemini_and_its_grounding_comes_back():
+async def test_what_is_harmless_reaches_gemini_and_its_grounding_comes_back(telemetry):
     config = {"topK": 64, "thinkingConfig": {"includeThoughts": True, "thinkingBudget": 512}}
     safety = [{"category": "HARM_CATEGORY_HARASSMENT", "threshold": "BLOCK_NONE"}]
     fields = {"tools": [{"googleSearch": {}}], "generationConfig": config}
     body = HELLO | fields | {"safety_settings": safety}
     async with served(*[CLOUD_SEARCHES["gemini"]] * 2, api="gemini") as (upstream, stack):
-        async with http_client(stack) as http:
-            with dropped() as notes:
-                [reply] = events_in(await post(http, False, body))
+        async with http_client(Client(stack, telemetry.layers)) as http:
+            [reply] = events_in(await post(http, False, body))
         async with http_client(stack, allow=["safetySettings"]) as http:
             await post(http, False, body)
     assert reply["candidates"][0]["groundingMetadata"] == GROUNDING
-    assert notes == ["safetySettings"]
+    assert [line["what"] for line in telemetry.lines if "what" in line] == ["safetySettings"]
     assert [each.body for each in upstream.requests] == [
         HELLO | fields,
         HELLO | fields | {"safetySettings": safety},
