@@ -155,3 +155,44 @@ def test_a_senseless_setting_is_refused_without_showing_a_secret(options, named,
     with pytest.raises(svir.ConfigError, match=named) as raised:
         Client.bedrock(**options)
     assert SECRET[:14] not in shown_by_loggers(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("variables", "host"),
+    [
+        ({"USE_FIPS_ENDPOINT": "true"}, "bedrock-runtime-fips.eu-west-1.amazonaws.com"),
+        ({"USE_FIPS_ENDPOINT": "false"}, "bedrock-runtime.eu-west-1.amazonaws.com"),
+        ({"USE_DUALSTACK_ENDPOINT": "True\n"}, "bedrock-runtime.eu-west-1.api.aws"),
+        ({"ENDPOINT_URL": "https://mock.invalid"}, "mock.invalid"),
+        (
+            {"ENDPOINT_URL": "https://mock.invalid", "IGNORE_CONFIGURED_ENDPOINT_URLS": "true"},
+            "bedrock-runtime.eu-west-1.amazonaws.com",
+        ),
+    ],
+)
+async def test_amazons_settings_choose_the_host(variables, host, environment):
+    for name, value in variables.items():
+        environment.setenv(f"AWS_{name}", value)
+    assert (await sent(REQUEST, None, api="converse", api_key="k")).url.host == host
+
+
+async def test_the_profile_may_ask_for_fips(environment, tmp_path):
+    (config := tmp_path / "config").write_text("[default]\nuse_fips_endpoint = true\n")
+    environment.setenv("AWS_CONFIG_FILE", str(config))
+    assert "-fips." in (await sent(REQUEST, None, api="converse")).url.host
+
+
+async def test_a_token_that_aws_calls_expired_is_replaced_for_the_retry():
+    class Role(Source):
+        def _invalidate(self, access_key):
+            keys.remove(access_key)
+
+    keys = ["STALE", "FRESH"]
+    role = Role(lambda: Credentials(keys[0], SECRET, TOKEN))
+    expired = svir.testing.Reply(
+        b"{}", status=403, headers={"x-amzn-errortype": "ExpiredTokenException"}
+    )
+    options = SIGNING | {"credentials": role, "layers": [Retry(1, backoff=0)]}
+    async with served(expired, "ok", **options) as (server, client):
+        await client.complete(REQUEST)
+    assert "=FRESH/" in server.requests[1].headers["authorization"]

@@ -109,7 +109,7 @@ async def test_a_field_that_svir_chose_is_dropped_once_and_for_that_model(
 @pytest.mark.parametrize(
     ("complaint", "settings", "options"),
     [
-        (refusal("temperature is unsupported"), {"temperature": 1}, {}),
+        (refusal("seed is unsupported"), {"seed": 1}, {}),
         (refusal("max_tokens is too large"), {"max_tokens": 9}, {}),
         (refusal("max_tokens?"), {"max_tokens": 9}, {"max_tokens_field": "max_tokens"}),
         (refusal("stream_options?"), {"extra": {"stream_options": {"a": 1}}}, {}),
@@ -160,10 +160,8 @@ class Tree:
     ("api", "settings", "named"),
     [
         ("messages", {"seed": 0}, "seed"),
-        ("messages", {"response_format": "json"}, "json"),
         ("messages", {"response_format": Tree}, "Tree"),
         ("responses", {"seed": 0}, "seed"),
-        ("responses", {"stop": "END"}, "stop"),
         *[
             (api, {"messages": [Message(role=role, parts=[part])]}, type(part).__name__)
             for api in TOOL_TURNS

@@ -14,6 +14,7 @@ import msgspec
 
 from svir.core.errors import ConfigError, InvalidDataError
 from svir.core.model.parts import ToolCall
+from svir.core.model.schema import complete_array, rewrite
 from svir.core.model.shapes import json_schema
 from svir.core.model.values import Json
 
@@ -53,7 +54,7 @@ class FunctionSignature:
                 node.setdefault("description", description)
             if isinstance(parameter.default, str | int | float):
                 node["default"] = msgspec.to_builtins(parameter.default)
-        return schema | {"additionalProperties": False}
+        return rewrite(schema, complete_array, self.name) | {"additionalProperties": False}
 
     def arguments(self, call: ToolCall) -> Json:
         """The call's arguments as this function's keywords, or `InvalidDataError`."""

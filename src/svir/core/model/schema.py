@@ -18,7 +18,9 @@ JSON_TYPES = {
     type(None): "null",
 }
 _NOT_IN_STRICT_MODE = ("default", "discriminator", "uniqueItems", "contentEncoding")
-_NOT_REGULAR = re.compile(r"\(\?(<?[=!]|P=)|\\[1-9]")  # A lookaround or a backreference.
+IRREGULAR_PATTERN = re.compile(r"\(\?(<?[=!]|P=)|\\[1-9]|\\[pP]\{")
+"""Finds a lookaround, a backreference or a Unicode class, which OpenAI refuses in a `pattern`."""
+_LONGEST_PATH = 200
 _STRICT_FORMATS = frozenset(
     {"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"}
 )
@@ -71,7 +73,10 @@ def is_strict(schema: Mapping[str, Any]) -> bool:
 
 
 def rewrite(schema: Mapping[str, Any], change: Callable[[Json, str], Json], where: str) -> Json:
-    """A copy of a schema with `change(node, where)` applied to each subschema, innermost first."""
+    """Copy a schema, with `change(node, where)` applied to each subschema, innermost first.
+
+    `where` is the subschema's path, for errors. Only its end is kept, so the work stays linear.
+    """
 
     def child(node: object, name: str) -> object:
         return rewrite(node, change, name) if isinstance(node, Mapping) else node
@@ -79,7 +84,10 @@ def rewrite(schema: Mapping[str, Any], change: Callable[[Json, str], Json], wher
     copy = dict(schema)
     for key, value in schema.items():
         if key in ("properties", "$defs", "definitions") and isinstance(value, Mapping):
-            copy[key] = {name: child(node, f"{where}.{name}") for name, node in value.items()}
+            copy[key] = {
+                name: child(node, f"{where}.{name}"[-_LONGEST_PATH:])
+                for name, node in value.items()
+            }
         elif key in ("anyOf", "oneOf", "allOf", "prefixItems") and isinstance(value, list):
             copy[key] = [child(node, where) for node in value]
         elif key in ("items", "additionalProperties"):
@@ -87,12 +95,25 @@ def rewrite(schema: Mapping[str, Any], change: Callable[[Json, str], Json], wher
     return change(copy, where)
 
 
+def complete_array(node: Json, where: str) -> Json:
+    """Give an array's schema the `items` that OpenAI and Gemini demand. For use with `rewrite`."""
+    kind, items = node.get("type"), node.get("items")
+    is_array = kind == "array" or (isinstance(kind, list) and "array" in kind)
+    if is_array and not isinstance(items, Mapping):
+        if isinstance(items, list):  # A tuple, as drafts before 2020 wrote it.
+            node["prefixItems"] = items
+        elif items is False and isinstance(node.get("prefixItems"), list):
+            node.setdefault("maxItems", len(node["prefixItems"]))
+        node["items"] = {}
+    return node
+
+
 def _strict_node(node: Json, where: str) -> Json:
     for keyword in _NOT_IN_STRICT_MODE:
         node.pop(keyword, None)
     if node.get("format") not in _STRICT_FORMATS:
         node.pop("format", None)
-    if isinstance(node.get("pattern"), str) and _NOT_REGULAR.search(node["pattern"]):
+    if isinstance(node.get("pattern"), str) and IRREGULAR_PATTERN.search(node["pattern"]):
         rule = f"It must match {node.pop('pattern')}"  # `parse` still checks it.
         node["description"] = f"{node.get('description', '')}\n\n{rule}".lstrip()
     if "oneOf" in node:

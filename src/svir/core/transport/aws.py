@@ -4,12 +4,12 @@ import os
 import re
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
-from svir.core.errors import AuthenticationError, ConfigError
+from svir.core.errors import AuthenticationError, ConfigError, Error
 from svir.core.model.headers import Secret, trim
 from svir.core.runtime.forks import PerProcess
 from svir.core.runtime.threads import Threads
@@ -25,11 +25,16 @@ _DOMAINS = {
     "eu-isoe-": "cloud.adc-e.uk",
     "": "amazonaws.com",
 }
+_DUAL_STACK_DOMAINS = {
+    "amazonaws.com": "api.aws",
+    "amazonaws.com.cn": "api.amazonwebservices.com.cn",
+}
+_EXPIRED = ("ExpiredToken", "ExpiredTokenException")
 _THREADS = 4
 
 
 class Signer:
-    """`credentials` are botocore's, or None for those that its own chain finds."""
+    """Signs requests with botocore's `credentials`, or with those that its own chain finds."""
 
     def __init__(self, credentials: Any, region: str) -> None:
         self._botocore = _botocore()
@@ -40,11 +45,20 @@ class Signer:
         self._credentials, self._region = credentials, region
         self._threads = PerProcess(partial(Threads, _THREADS))
         self._finding = PerProcess(threading.Lock)
+        self._expired_key: Secret | None = None
+
+    def hear_of(self, error: Error, secrets: Sequence[str]) -> None:
+        """If AWS calls a role's token expired, fetch another before the next signature.
+
+        `secrets` are those that `sign` gave for the request that failed.
+        """
+        if secrets and error.code in _EXPIRED and hasattr(self._credentials, "_invalidate"):
+            self._expired_key, error.retryable = Secret(secrets[0]), True
 
     async def sign(
         self, method: str, url: str, headers: Mapping[str, str], body: bytes
     ) -> tuple[dict[str, str], list[str]]:
-        """The headers to add, and every secret in them. Credentials may be fetched, in a thread."""
+        """Return the headers to add, and every secret in them, the access key first."""
         return await self._threads.get().run(partial(self._sign, method, url, headers, body))
 
     @handles_credentials
@@ -76,6 +90,9 @@ class Signer:
                 self._credentials = (
                     self._credentials or self._botocore.session.get_session().get_credentials()
                 )
+                expired, self._expired_key = self._expired_key, None
+            if expired is not None:  # botocore has no public way to say so.
+                self._credentials._invalidate(str(expired))
             if self._credentials is not None:
                 keys = self._credentials.get_frozen_credentials()
                 return type(keys)(*(trim(each) if isinstance(each, str) else each for each in keys))
@@ -99,13 +116,28 @@ def resolve(
         if api_key is None and not signs:
             api_key = _variable("AWS_BEARER_TOKEN_BEDROCK")
             signs = not api_key
-        url = _variable("AWS_ENDPOINT_URL_BEDROCK_RUNTIME")
+        if not _is_on("ignore_configured_endpoint_urls", signs):
+            url = _variable("AWS_ENDPOINT_URL_BEDROCK_RUNTIME") or _variable("AWS_ENDPOINT_URL")
     if url is not None and not signs:
         return url, api_key, None
     region = _region(region, url)
+    return url or _url(region, signs), api_key, Signer(credentials, region) if signs else None
+
+
+def _url(region: str, signs: bool) -> str:
     domain = next(domain for start, domain in _DOMAINS.items() if region.startswith(start))
-    url = url or f"https://bedrock-runtime.{region}.{domain}"
-    return url, api_key, Signer(credentials, region) if signs else None
+    if _is_on("use_dualstack_endpoint", signs):
+        if domain not in _DUAL_STACK_DOMAINS:
+            raise ConfigError(f"svir knows no dual-stack host in {region}. Give Bedrock's URL.")
+        domain = _DUAL_STACK_DOMAINS[domain]
+    fips = "-fips" if _is_on("use_fips_endpoint", signs) else ""
+    return f"https://bedrock-runtime{fips}.{region}.{domain}"
+
+
+def _is_on(setting: str, signs: bool) -> bool:
+    """Read one of AWS's switches. The profile counts if botocore is to be imported anyway."""
+    value = _variable(f"AWS_{setting.upper()}") or (signs and _from_the_profile(setting))
+    return str(value).lower() == "true"
 
 
 def _region(given: str | None, url: str | None) -> str:
@@ -115,17 +147,20 @@ def _region(given: str | None, url: str | None) -> str:
         labels = []
     region = given or next(filter(_REGION.fullmatch, labels), None)
     region = (
-        region or _variable("AWS_REGION") or _variable("AWS_DEFAULT_REGION") or _profiles_region()
+        region
+        or _variable("AWS_REGION")
+        or _variable("AWS_DEFAULT_REGION")
+        or _from_the_profile("region")
     )
     if not isinstance(region, str) or not _REGION.fullmatch(region := trim(region).lower()):
         raise ConfigError("Bedrock needs a region, such as region='us-east-1', or AWS_REGION.")
     return region
 
 
-def _profiles_region() -> Any:
+def _from_the_profile(setting: str) -> Any:
     try:
-        return _botocore().session.get_session().get_config_variable("region")
-    except Exception:  # No botocore, or no such profile: the caller asks for a region.
+        return _botocore().session.get_session().get_config_variable(setting)
+    except Exception:  # There is no botocore, or no such profile.
         return None
 
 

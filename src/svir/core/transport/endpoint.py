@@ -3,6 +3,7 @@
 import ipaddress
 import re
 from base64 import b64encode
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Self
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
@@ -50,7 +51,7 @@ class Endpoint:
     secrets: tuple[str, ...] = field(repr=False)
 
     @classmethod
-    def parse(cls, url: str, api: Api, provider: str | None) -> Self:
+    def parse(cls, url: str, api: Api, provider: str | None, headers: Mapping[str, str]) -> Self:
         # No message quotes the URL, which may hold a password or be a key in the wrong place.
         url = trim(url) if isinstance(url, str) else ""
         try:
@@ -70,6 +71,9 @@ class Endpoint:
             or _PROVIDERS.get(well_known, well_known)
             or api.provider_at(parts.path),
             host=well_known,
+            reads_reply=True,
+            betas=headers.get("anthropic-beta", ""),
+            has_own_version="anthropic-version" in headers,
             has_plain_paths=dated or host.endswith(".models.ai.azure.com"),
         )
         path = _PASTED_PATH.sub("", parts.path.rstrip("/")).rstrip("/")

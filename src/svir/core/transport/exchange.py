@@ -49,12 +49,14 @@ def request_id(reply: RawResponse) -> str | None:
     return next(filter(None, map(reply.headers.get, _REQUEST_ID_HEADERS)), None)
 
 
-async def raise_for_status(reply: RawResponse, idle: IdleTimer | None = None) -> None:
+async def raise_for_status(
+    reply: RawResponse, idle: IdleTimer | None = None, sent: bytes = b""
+) -> None:
     if not 200 <= reply.status < 300:
         if idle is not None:
             idle.cancel()
         body = await read_error_body(reply, ERROR_BODY_BYTES, _ERROR_BODY_SECONDS)
-        raise error_for_status(reply.status, reply.headers, body)
+        raise error_for_status(reply.status, reply.headers, body, sent)
 
 
 async def read_answer(
@@ -79,7 +81,7 @@ async def read_answer(
     else:
         reply.read_to_the_end = True
     completion = reader.end()
-    if not reply.read_to_the_end:
+    if not reply.read_to_the_end and not reader.has_left_early:
         idle.cancel()
         sink.flush()
         await drain(reply)

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from svir.core.errors import AttachmentError
 from svir.core.model.attachments import Attachment, Document, Image, TextFile
-from svir.core.model.parts import Part, Text, ToolResult
+from svir.core.model.parts import Part, ToolResult
 from svir.core.model.request import Request
 
 _DATA_URL = re.compile(r"data:([^;,]*);base64,([A-Za-z0-9+/]{16})")
@@ -21,18 +21,8 @@ _IMAGE_SIGNATURES = {
 }
 
 
-def has_attachments(request: Request) -> bool:
-    for message in request.messages:
-        for part in message.parts:
-            if type(part) is not Text and (
-                part.attachments if type(part) is ToolResult else isinstance(part, Attachment)
-            ):
-                return True
-    return False
-
-
 def with_attachments_loaded(request: Request, limit: int) -> Request:
-    """The request with each image and PDF as bytes, and each text file in UTF-8."""
+    """Return the request with each image and PDF as bytes, and each text file in UTF-8."""
     messages = [
         replace(message, parts=[_loaded(part, limit) for part in message.parts])
         for message in request.messages

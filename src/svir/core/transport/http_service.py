@@ -27,15 +27,20 @@ from svir.core.transport.body import read_up_to
 from svir.core.transport.credentials import has_credential
 from svir.core.transport.engines.interface import RawResponse
 from svir.core.transport.exchange import IdleTimer
-from svir.core.transport.files import has_attachments, with_attachments_loaded
+from svir.core.transport.files import with_attachments_loaded
+from svir.core.transport.lessons import Lessons
 from svir.core.transport.options import Options, resolve_options
-from svir.core.wire.encode.api import Api, Outgoing, mentions_field
-from svir.core.wire.encode.embedder import ENCODING_FORMAT, Embedder
+from svir.core.transport.weight import needs_a_thread
+from svir.core.wire.encode.api import Api, Outgoing
+from svir.core.wire.encode.embedder import Embedder
+from svir.core.wire.encode.fit.fitting import Fitting
+from svir.core.wire.encode.negotiation import Negotiation
+from svir.core.wire.encode.repairs import Repair
 from svir.core.wire.read.builder import CompletionBuilder
+from svir.core.wire.read.emulation import Emulation
 from svir.core.wire.read.listings import Listing
 from svir.core.wire.read.reader import not_this_api, response_too_large
 
-_REMEMBERED_MODELS = 1024
 _MOST_PAGES = 1000
 _JSON = "application/json"
 
@@ -67,7 +72,7 @@ class HttpService:
         self._api, self._signer = api, signer
         self._settings = settings = resolve_options(api, url, options, signs=signer is not None)
         self._engines = PerLoop(settings.make_engine)
-        self._avoided: dict[str, frozenset[str]] = {}
+        self._lessons = Lessons()
         self.endpoint = settings.endpoint.base + api.path
         self.provider = settings.endpoint.target.provider
 
@@ -78,67 +83,57 @@ class HttpService:
         await self._engines.aclose()
 
     async def call(self, request: Request) -> EventStream:
-        """After a 400 for something that svir chose by itself, it tries again without that."""
-        avoid = known = self._avoided.get(request.model, frozenset())
+        """After a 400 that says what the model does not take, repair the request and try again."""
+        is_heavy = request.operation == "chat" and needs_a_thread(request)
+        write = partial(self._write, request, is_heavy)
+        negotiation = Negotiation(write, self._lessons.of(request.model))
         while True:
             if attempt := current_attempt():
                 attempt.preparing()
             try:
-                stream = await start_stream(partial(self._exchange, request, avoid))
+                stream = await start_stream(partial(self._exchange, request, negotiation, is_heavy))
             except Error as error:
-                error.sent = error.sent or avoid is not known
-                refused = self._refused(error, request, avoid)
-                if refused and avoid is not known:  # So the change before it was accepted.
-                    self._remember(request.model, avoid)
-                # One change is made for the model's sake in a call. The history may need another.
-                if not refused or (avoid is not known and any(map(self._api.is_lasting, refused))):
+                error.sent = error.sent or negotiation.has_repaired
+                if not negotiation.may_repair(error):
                     raise
-                avoid |= refused
+                if attempt:
+                    attempt.preparing()
+                if not await asyncio.to_thread(negotiation.repair, error):
+                    raise
             else:
-                if avoid is not known:
-                    self._remember(request.model, avoid)
+                if lessons := negotiation.end():
+                    self._lessons.add(request.model, lessons)
                 return stream
 
-    def _refused(self, error: Error, request: Request, avoid: frozenset[str]) -> frozenset[str]:
-        if not isinstance(error, BadRequestError) or error.status not in (400, 422):
-            return frozenset()
-        if request.operation == "embeddings":
-            named = mentions_field(error, ENCODING_FORMAT) or mentions_field(error, "base64")
-            return frozenset([ENCODING_FORMAT] if named else []) - avoid
-        return self._api.refused(error, request, self._settings.endpoint.target, avoid) - avoid
-
-    def _remember(self, model: str, avoid: frozenset[str]) -> None:
-        if len(self._avoided) >= _REMEMBERED_MODELS:
-            self._avoided.clear()
-        self._avoided[model] = frozenset(filter(self._api.is_lasting, avoid))
-
     @handles_credentials
-    async def _exchange(self, request: Request, avoid: frozenset[str], sink: Sink) -> Completion:
+    async def _exchange(
+        self, request: Request, negotiation: Negotiation, is_heavy: bool, sink: Sink
+    ) -> Completion:
         revive_default_executor(asyncio.get_running_loop())
         if request.operation == "embeddings":
-            return await self._embed(request, avoid, sink)
+            return await self._embed(request, negotiation.repairs, sink)
 
         async def read(reply: RawResponse, response: Response, idle: IdleTimer) -> Completion:
-            builder = self._builder(sink)
+            builder = self._builder(sink, emulation)
             sink.describe(response, lambda: builder.usage)
             if attempt := current_attempt():
                 attempt.accepted(builder)
             return await exchange.read_answer(reply, self._api.reader(builder), sink, idle)
 
         try:
-            if has_attachments(request):
-                outgoing, body = await asyncio.to_thread(self._load_and_encode, request, avoid)
+            if is_heavy:
+                outgoing, body = await asyncio.to_thread(negotiation.encoded)
             else:
-                outgoing, body = self._encode(request, avoid)
+                outgoing, body = negotiation.encoded()
         except Error as error:
             self._describe(error, self.endpoint, {}, None)
             raise
         outgoing.note_what_was_dropped()
-        path, headers = outgoing.path, outgoing.headers
+        path, headers, emulation = outgoing.path, outgoing.headers, outgoing.fitting.emulation
         del outgoing
         return await self._post(path, headers, body, request, sink, read)
 
-    async def _embed(self, request: Request, avoid: frozenset[str], sink: Sink) -> Completion:
+    async def _embed(self, request: Request, repairs: Sequence[Repair], sink: Sink) -> Completion:
         """A service around this one may not know how many texts fit, so it splits them too."""
         embedder, vectors = self._embedder(request.model), _Vectors()
         limit, texts = self._settings.limits.response_bytes, texts_of(request)
@@ -153,8 +148,9 @@ class HttpService:
             check_numbers(done.vectors)
             return done
 
+        profile = self._api.profile(self._settings.endpoint.target, request.model, repairs)
         for batch in batches(texts, embedder.most, embedder.most_bytes):
-            body = encode(embedder.body(request, batch, avoid))
+            body = encode(embedder.body(request, batch, profile))
             await self._post(embedder.path, {"accept": _JSON}, body, request, sink, read)
         vectors.is_whole = True
         return joined(vectors.answers)
@@ -168,28 +164,30 @@ class HttpService:
     async def _post(
         self,
         path: str,
-        own: Mapping[str, str],
+        own: Mapping[str, str | None],
         body: bytes,
         request: Request,
         sink: Sink,
         read: _Read,
     ) -> Completion:
         settings = self._settings
-        endpoint, _, query = (settings.endpoint.base + path).partition("?")
+        endpoint, _, query = self._api.url(settings.endpoint.base, path).partition("?")
         url, headers, secrets = settings.endpoint.with_query(endpoint, query), {}, list[str]()
         reply = idle = None
         try:
             headers = settings.credentials.headers_with(request.headers)
             for name, value in own.items():
-                listed = name in headers and name != "accept"
-                headers[name] = f"{headers[name]},{value}" if listed else value
+                if value is None:
+                    headers.pop(name, None)
+                else:
+                    headers[name] = value
             engine = await self._engines.get()
             secrets = await self._sign("POST", url, headers, body)
             idle = IdleTimer(settings.idle_timeout, partial(self._fail, sink))
             if attempt := current_attempt():
                 attempt.sending()
             async with engine.send("POST", url, headers, body) as reply:
-                await exchange.raise_for_status(reply, idle)
+                await exchange.raise_for_status(reply, idle, body)
                 return await read(reply, self._response(reply, endpoint), idle)
         except Error as error:
             self._describe(error, endpoint, headers, reply, secrets)
@@ -206,21 +204,27 @@ class HttpService:
         headers |= added
         return secrets
 
-    def _encode(self, request: Request, avoid: frozenset[str]) -> tuple[Outgoing, bytes]:
-        outgoing = self._api.encode(request, self._settings.endpoint.target, avoid)
-        return outgoing, encode(outgoing.body)
+    def _write(self, request: Request, is_heavy: bool, repairs: Sequence[Repair]) -> Outgoing:
+        api, target = self._api, self._settings.endpoint.target
+        if request.operation == "embeddings":  # All its batches in one, to try a repair on.
+            embedder, profile = (
+                self._embedder(request.model),
+                api.profile(target, request.model, repairs),
+            )
+            body = embedder.body(request, texts_of(request), profile)
+            return Outgoing(body, embedder.path, {}, Fitting(request, api.name, target, profile))
+        if is_heavy:
+            request = with_attachments_loaded(request, self._settings.limits.attachment_bytes)
+        return api.encode(request, target, repairs)
 
-    def _load_and_encode(self, request: Request, avoid: frozenset[str]) -> tuple[Outgoing, bytes]:
-        limit = self._settings.limits.attachment_bytes
-        return self._encode(with_attachments_loaded(request, limit), avoid)
-
-    def _builder(self, sink: Sink) -> CompletionBuilder:
+    def _builder(self, sink: Sink, emulation: Emulation) -> CompletionBuilder:
         return CompletionBuilder(
             sink.push,
             api=self._api.name,
             provider=self.provider,
             think=self._settings.think,
             limits=self._settings.limits,
+            emulation=emulation,
         )
 
     def _response(self, reply: RawResponse, endpoint: str) -> Response:
@@ -249,6 +253,8 @@ class HttpService:
             error.request_id = exchange.request_id(reply)
             if (hint := reply.headers.get("x-should-retry", "").lower()) in ("true", "false"):
                 error.retryable = hint == "true"
+        if self._signer is not None:
+            self._signer.hear_of(error, secrets)
         on_the_wire = reply.request_headers if reply else {}
         self._settings.credentials.scrub(error, [*sent.values(), *secrets], on_the_wire)
         if reply is not None and error.status is not None:

@@ -81,11 +81,12 @@ def resolve_options(api: Api, url: str | None, options: Options, *, signs: bool)
         from_environment = {
             name: value for name, each in api.header_variables.items() if (value := _variable(each))
         }
-    endpoint = Endpoint.parse(url, api, options.get("provider"))
+    given = Headers().merged(options.get("headers") or {})
+    endpoint = Endpoint.parse(url, api, options.get("provider"), given)
     headers = Headers().merged(_DEFAULT_HEADERS | api.headers(endpoint.target) | from_environment)
     credentials = Credentials(
         endpoint,
-        headers=headers.merged(options.get("headers") or {}),
+        headers=headers.merged(given),
         key_headers=_key_headers(api, endpoint, trim(key or "")),
         signs_requests=signs or _signs_requests(options),
         allow_http=options.get("allow_http", False),

@@ -28,11 +28,8 @@ async def body_for(request):
     ("settings", "named"),
     [
         ({"seed": 1}, "seed"),
-        ({"temperature": 1.5}, "temperature"),
-        ({"response_format": "json"}, "response_format"),
-        ({"tools": [Tool("a")], "tool_choice": "none"}, "tool_choice"),
+        ({"temperature": 2.5}, "temperature"),
         ({"tools": [Tool("a")], "tool_choice": "required", "extra": THINKING}, "thinking"),
-        ({"tools": [Tool("a.b")]}, "a.b"),
         ({"tool_choice": "required"}, "without tools"),
         ({"cache": "24h"}, "cache"),
         ({"messages": [Message.user(Image.from_url("https://example.com/a.png"))]}, "URL"),
@@ -57,10 +54,8 @@ async def test_cache_points_go_where_the_model_takes_them(model, points, notes):
     with dropped() as noted:
         request = REQUEST.replace(model=model, system="Be brief.", tools=[Tool("a")], cache="1h")
         text = json.dumps(await body_for(request))
-    assert (text.count('{"cachePoint": {"type": "default", "ttl": "1h"}}'), noted) == (
-        points,
-        notes,
-    )
+    assert (text.count('{"cachePoint": {"type": "default"'), noted) == (points, notes)
+    assert text.count('"ttl": "1h"') == (0 if "nova" in model else points)
 
 
 @pytest.mark.parametrize(

@@ -77,7 +77,6 @@ async def test_settings_and_extra_meet_in_the_generation_config():
 @pytest.mark.parametrize(
     ("settings", "named"),
     [
-        ({"model": "gemini-2.5-pro", "tools": [Tool("a")], "response_format": "json"}, "tools"),
         (
             {"tools": [Tool.native("gemini", {"googleSearch": {}})], "tool_choice": "required"},
             "tool_choice",
@@ -168,7 +167,12 @@ async def test_a_finish_reason_is_not_the_end(body, kind):
 
 @pytest.mark.parametrize(
     ("reason", "finish"),
-    [("MAX_TOKENS", "length"), ("SPII", "content_filter"), ("MALFORMED_FUNCTION_CALL", "other")],
+    [
+        ("MAX_TOKENS", "length"),
+        ("CONTINUATION", "length"),
+        ("SPII", "content_filter"),
+        ("MALFORMED_FUNCTION_CALL", "other"),
+    ],
 )
 async def test_each_finish_is_known(reason, finish):
     done = await result_of(sse(HELLO, STOP, candidate({"text": "!"}, finish=reason)), api="gemini")

@@ -2,77 +2,28 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
 from typing import ClassVar
 from urllib.parse import quote
 
 from svir.core.errors import Error, UnsupportedError
-from svir.core.model.parts import is_signed
 from svir.core.model.request import Request
-from svir.core.model.values import Json
-from svir.core.notes import note
-from svir.core.wire.common.fields import names_for_a_note
 from svir.core.wire.encode.embedder import Embedder, OpenAIEmbedder
-from svir.core.wire.encode.vendors import Rules, rules_for
+from svir.core.wire.encode.fit import fit
+from svir.core.wire.encode.fit.fitting import Fitting
+from svir.core.wire.encode.models.profile import Profile
+from svir.core.wire.encode.models.table import profile_for, refined
+from svir.core.wire.encode.outgoing import Outgoing
+from svir.core.wire.encode.repairs import Repair
+from svir.core.wire.encode.target import Target
 from svir.core.wire.read.listings import Listing
 from svir.core.wire.read.reader import Reader
 
-SIGNATURES = "signatures"
-"""What `Api.refused` names when the server cannot verify the signed data in a history."""
-
-_UNVERIFIED = re.compile(
-    r"invalid_encrypted_content|encrypted content.{0,80}could not be (verified|decrypted)"
-    r"|bound to a different conversation|invalid `?signature`? in `?thinking"
-    r"|(corrupted|invalid) thought.signature|thought.signature is not valid"
-    r"|(doesn't|does not) support.{0,60}\b(reasoning ?content|signature)",
-    re.IGNORECASE,
-)
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Target:
-    """Whom a request is for.
-
-    Attributes:
-        provider: The name on the opaque data that may be sent there.
-        host: The well-known provider that the URL belongs to, if any. Its rules apply.
-        has_plain_paths: It is one of Azure's URLs that have no `/openai/v1`.
-    """
-
-    provider: str
-    host: str | None
-    has_plain_paths: bool = False
-
-    @property
-    def is_azure(self) -> bool:
-        return (self.host or "").startswith("azure.")
-
-    @property
-    def is_vertex(self) -> bool:
-        return "gcp.vertex_ai" in (self.host, self.provider)
-
-    @property
-    def rules(self) -> Rules:
-        return rules_for(self.host, self.provider)
-
-
-@dataclass(slots=True)
-class Outgoing:
-    """A request in a wire API's terms, and the names of what had to be left out of it."""
-
-    body: Json
-    path: str
-    headers: Mapping[str, str]
-    dropped: tuple[str, ...]
-
-    def note_what_was_dropped(self) -> None:
-        if self.dropped:
-            note("dropped", what=names_for_a_note(self.dropped))
+__all__ = ["Api", "Outgoing", "Target", "mentions_field", "path_segment"]
 
 
 class Api(ABC):
-    """It builds the path, headers and body of each request, and its reader names the framing.
+    """A wire API: the path, headers and body of each request, and the reader of each reply.
 
     Attributes:
         path: What stands for its URLs before any request has been made.
@@ -91,38 +42,40 @@ class Api(ABC):
         "openai-project": "OPENAI_PROJECT_ID",
     }
 
-    @abstractmethod
-    def encode(self, request: Request, target: Target, avoid: frozenset[str]) -> Outgoing:
-        """For a request whose attachments are loaded, less what `refused` named."""
+    def encode(
+        self, request: Request, target: Target, repairs: Collection[Repair] = ()
+    ) -> Outgoing:
+        """Fit a request, whose attachments are loaded, to its model, and write it."""
+        profile = self.profile(target, request.model, repairs)
+        return self.write(fit(request, self.name, target, profile))
 
-    def refused(
-        self, error: Error, request: Request, target: Target, avoid: frozenset[str]
-    ) -> frozenset[str]:
-        """Which of the things that svir chose by itself a 400 or a 422 objects to."""
-        unverified = _UNVERIFIED.search(f"{error.code} {error.server_message}")
-        parts = (part for message in request.messages for part in message.parts)
-        signed = unverified and any(is_signed(getattr(part, "opaque", None)) for part in parts)
-        return frozenset([SIGNATURES] if signed else [])
+    @abstractmethod
+    def write(self, fitting: Fitting) -> Outgoing:
+        """Write a request that has been fitted."""
+
+    def profile(self, target: Target, model: str = "", repairs: Collection[Repair] = ()) -> Profile:
+        profile = profile_for(self.name, target.vendor, model)
+        return refined(profile, [(each.column, each.value) for each in repairs])
 
     def embedder(self, model: str, target: Target) -> Embedder:
-        return OpenAIEmbedder(target.rules.texts_in_a_batch, target.rules.dimensions_field)
-
-    def is_lasting(self, refused: str) -> bool:
-        """Whether a refusal is about the model, and so is worth remembering."""
-        return refused != SIGNATURES
+        profile = self.profile(target, model)
+        return OpenAIEmbedder(profile.texts_in_a_batch, profile.dimensions_field)
 
     def advice(self, error: Error) -> str | None:
-        """What to change, for a 400 or a 422 whose cause this API knows."""
+        """Say what to change, for a 400 or a 422 whose cause this API knows."""
         return None
 
     def provider_at(self, path: str) -> str:
-        """For a host that is not well known."""
+        """Name the provider of a host that is not well known."""
         return self.maker
 
     def base_path(self, path: str, target: Target) -> str:
         if target.is_azure and path in ("", "/openai") and not target.has_plain_paths:
             return "/openai/v1"
         return path or "/v1"
+
+    def url(self, base: str, path: str) -> str:
+        return base + path
 
     def headers(self, target: Target) -> dict[str, str]:
         return {}
@@ -135,7 +88,7 @@ class Api(ABC):
 
 
 def path_segment(model: str) -> str:
-    """A model's name may be a stranger's, and must not leave its place in the URL."""
+    """Escape a model's name, which may be untrusted, so that it stays in its place in the URL."""
     if not model.strip("."):
         raise UnsupportedError(f"{model[:20]!r} cannot be a model's name in a URL.", sent=False)
     return quote(model, safe="", errors="replace")

@@ -12,13 +12,15 @@ from svir.core.model.completion import Completion, Usage
 from svir.core.model.embeddings import BATCH_BYTES
 from svir.core.model.request import Request
 from svir.core.model.values import FrozenList, Json
+from svir.core.wire.encode.models.profile import Profile
 from svir.core.wire.errors.bodies import error_in_stream
 from svir.core.wire.read.reader import Data, not_this_api
 from svir.core.wire.read.usage import count
 
 T = TypeVar("T")
 
-ENCODING_FORMAT = "encoding_format"
+# The fields of `extra` that are about embeddings. The rest of it is for chat.
+_OPTIONS = ("input_type", "task", "truncate")
 
 
 class Embedder(ABC):
@@ -29,7 +31,7 @@ class Embedder(ABC):
     most_bytes = BATCH_BYTES
 
     @abstractmethod
-    def body(self, request: Request, texts: list[str], avoid: frozenset[str]) -> Json: ...
+    def body(self, request: Request, texts: list[str], profile: Profile) -> Json: ...
 
     @abstractmethod
     def read(self, data: Data, headers: Mapping[str, str]) -> Completion: ...
@@ -52,10 +54,14 @@ class OpenAIEmbedder(Embedder):
     def __init__(self, most: int, dimensions_field: str) -> None:
         self.most, self._dimensions_field = most, dimensions_field
 
-    def body(self, request: Request, texts: list[str], avoid: frozenset[str]) -> Json:
+    def body(self, request: Request, texts: list[str], profile: Profile) -> Json:
         body: Json = {"model": request.model, "input": texts}
         body |= {self._dimensions_field: request.dimensions} if request.dimensions else {}
-        return body if ENCODING_FORMAT in avoid else body | {ENCODING_FORMAT: "base64"}
+        options = {name: request.extra.get(name) for name in _OPTIONS}
+        options["encoding_format"] = "base64"
+        return body | {
+            name: value for name, value in options.items() if value and not profile.lacks(name)
+        }
 
     def read(self, data: Data, headers: Mapping[str, str]) -> Completion:
         reply = decoded(data, _List)

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from svir.core.errors import Error, UnsupportedError
-from svir.core.model.attachments import Attachment, Image, TextFile
+from svir.core.model.attachments import Attachment, Document, Image, TextFile
 from svir.core.model.message import Message
 from svir.core.model.parts import (
     ANY_PROVIDER,
@@ -22,32 +22,41 @@ from svir.core.model.parts import (
     data_of,
     is_signed,
 )
-from svir.core.model.request import Request
-from svir.core.model.schema import is_strict, rewrite
 from svir.core.model.tool import Tool
 from svir.core.model.values import EMPTY, Json
-from svir.core.wire.common.fields import mapping, type_of
+from svir.core.wire.common.fields import PDF, mapping, type_of
 from svir.core.wire.common.layout import TextBlock, unpack
-from svir.core.wire.encode.api import SIGNATURES, Outgoing, Target
+from svir.core.wire.encode.fit.fitting import Fitting
+from svir.core.wire.encode.fit.natives import MEDIA_TYPE
+from svir.core.wire.encode.fit.settings import BETA_HEADER, CACHE_MARK
 from svir.core.wire.encode.history import valid_name, with_results_after_calls
-from svir.core.wire.encode.passthrough import Passthrough
+from svir.core.wire.encode.outgoing import Outgoing
 
 _DATA_URL = re.compile(r"data:([^;,]{1,200})(;[^,]{0,200})?;base64,", re.IGNORECASE)
 _STATE_ON_THE_SERVER = ("previous_response_id", "conversation")
 
 
 class Encoder(ABC):
-    """One request on its way to one target. It keeps the names of what it has left out."""
+    """Writes one fitted request, and keeps the names of what it has left out."""
 
     api: ClassVar[str]
 
-    def __init__(self, request: Request, target: Target, avoid: frozenset[str]) -> None:
-        self.request, self.target, self.avoid = request, target, avoid
-        self.rules = target.rules
-        self.passthrough = Passthrough(request, self.api)
-        self.headers: dict[str, str] = {}
-        self._dropped = dict.fromkeys(self.passthrough.dropped)
-        self._tool_names = {tool.name for tool in request.tools}
+    def __init__(self, fit: Fitting) -> None:
+        self.fit, self.request, self.target, self.profile = (
+            fit,
+            fit.request,
+            fit.target,
+            fit.profile,
+        )
+        self.headers: dict[str, str | None] = {}
+        self.passed = {*fit.fields, *fit.generation_fields}
+        self._dropped: dict[str, None] = {}
+        self._tool_names = {tool.name for tool in fit.request.tools}
+        for name in fit.spare:
+            is_refused = not fit.is_from_another_api and self.profile.lacks(name)
+            (fit.adjusted if is_refused else self._dropped)[name] = None
+        if BETA_HEADER in fit.adjusted:
+            self.headers[BETA_HEADER] = ",".join(fit.betas) or None
 
     @abstractmethod
     def body(self) -> Json: ...
@@ -55,37 +64,69 @@ class Encoder(ABC):
     def outgoing(self, path: str, chosen: Json | None = None) -> Outgoing:
         """`chosen` has the fields that depend on the client's options."""
         body = with_extra(self.body() | (chosen or {}), self.request.extra)
-        return Outgoing(body, path, self.headers, tuple(self._dropped))
+        return Outgoing(body, path, self.headers, self.fit, self._dropped, self.passed)
 
     def drop(self, *names: str) -> None:
         self._dropped |= dict.fromkeys(names)
 
-    def keep(self, *names: str) -> None:
-        """Another API's fields that had a counterpart here after all."""
-        for name in names:
-            self._dropped.pop(name, None)
+    @property
+    def has_state_on_the_server(self) -> bool:
+        return any(map(self.request.extra.get, _STATE_ON_THE_SERVER))
 
     def messages(self) -> Sequence[Message]:
-        if any(map(self.request.extra.get, _STATE_ON_THE_SERVER)):  # The calls may be there.
+        if self.has_state_on_the_server:  # The calls may be there.
             return self.request.messages
         return with_results_after_calls(self.request.messages, self.api)
 
     def own(self, holder: Any) -> Mapping[str, Any]:
-        """The opaque data of a message, part, citation or tool, if it may go to this target."""
+        """Return the opaque data of a message, part, citation or tool, if it may go there."""
         opaque: Opaque | None = holder.opaque
         if opaque is None:
             return EMPTY
         ours = opaque.api == self.api and opaque.provider in (ANY_PROVIDER, self.target.provider)
-        if ours and not (SIGNATURES in self.avoid and is_signed(opaque)):
+        if ours and (self.profile.takes_signatures or not is_signed(opaque)):
             return opaque.data
-        self.drop(*mapping(opaque.data.get(PASSTHROUGH)), *["signed reasoning"] * is_signed(opaque))
+        self._drop_fields(mapping(opaque.data.get(PASSTHROUGH)))
+        if is_signed(opaque):
+            self.drop("signed reasoning")
         return EMPTY
 
     def with_passthrough_fields(self, holder: Any, written: Json) -> Json:
         """Add the holder's passthrough fields to the JSON that svir has written for it."""
         if holder.opaque is None:
             return written
-        return merged(mapping(self.own(holder).get(PASSTHROUGH)), written)
+        own = self.own(holder)
+        return merged(self._taken(own) if own else self._carried(data_of(holder)), written)
+
+    def _taken(self, data: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Return the passthrough fields in this API's own data, less those that it refuses."""
+        fields = mapping(data.get(PASSTHROUGH))
+        self.passed.update(fields)
+        if not self.profile.unknown_part_fields:
+            return fields
+        for name in filter(self.profile.lacks_on_parts, fields):
+            self.fit.adjust(name)
+        return {name: fields[name] for name in fields if not self.profile.lacks_on_parts(name)}
+
+    def _carried(self, data: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Return the only passthrough field that crosses APIs: a cache mark."""
+        mark = mapping(data.get(PASSTHROUGH)).get(CACHE_MARK)
+        if not (mark and self.profile.cache_sections):
+            return EMPTY
+        self.passed.add(CACHE_MARK)
+        return {CACHE_MARK: mark}
+
+    def mark_of(self, holder: Any) -> Mapping[str, Any]:
+        """Return the cache mark of a message, part or tool, or of any block of its text."""
+        data = data_of(holder)
+        details = [each for _, each in unpack("", data.get("layout"))]
+        places = details if holder is self.request else [data, *details]
+        marks = (mapping(each.get(PASSTHROUGH)).get(CACHE_MARK) for each in places)
+        return mapping(next(filter(None, marks), None))
+
+    def _drop_fields(self, fields: Mapping[str, Any]) -> None:
+        carries_marks = bool(self.profile.cache_sections)
+        self.drop(*(name for name in fields if name != CACHE_MARK or not carries_marks))
 
     def system(self) -> str | None:
         """Return the system prompt, for an API that takes no passthrough fields on it."""
@@ -100,12 +141,21 @@ class Encoder(ABC):
                 self.own(holder)
 
     def blocks(self, text: str, holder: Any) -> list[TextBlock]:
-        """A text as the blocks that it came in, with their details if those may go here."""
+        """Return a text as the blocks that it came in, with the details that may go here."""
         blocks = unpack(text, data_of(holder).get("layout"))
-        if holder.opaque is None or holder.opaque.api == self.api:
+        if holder.opaque is None:
             return blocks
-        self.drop(*(name for _, details in blocks for name in details.get(PASSTHROUGH, ())))
-        return [(text, {})]
+        if holder.opaque.api == self.api:
+            return [
+                (text, {**each, PASSTHROUGH: self._taken(each)} if PASSTHROUGH in each else each)
+                for text, each in blocks
+            ]
+        for _, details in blocks:
+            self._drop_fields(mapping(details.get(PASSTHROUGH)))
+        marked = [(text, self._carried(details)) for text, details in blocks]
+        if not any(mark for _, mark in marked):
+            return [(text, {})]
+        return [(text, {PASSTHROUGH: mark} if mark else {}) for text, mark in marked]
 
     def citations(self, part: Text) -> list[Mapping[str, Any]]:
         kept = [data for each in part.citations if (data := self.own(each))]
@@ -123,7 +173,7 @@ class Encoder(ABC):
         return None
 
     def tools(self) -> list[Tool]:
-        """Those that can go here. One that only helps its own API is left out elsewhere."""
+        """Return the tools that can go here. One that only helps its own API is left out."""
         kept = []
         for tool in self.request.tools:
             if not tool.opaque or "native" not in tool.opaque.data or tool.opaque.api == self.api:
@@ -143,23 +193,6 @@ class Encoder(ABC):
     def has_tools(self) -> bool:
         return bool(self.request.tools or self.request.extra.get("tools"))
 
-    def schema(self, tool: Tool) -> Mapping[str, Any]:
-        if not self.rules.complete_schemas:
-            return tool.schema
-        return rewrite({"type": "object", **tool.schema}, _completed, tool.name)
-
-    def strict(self, tool: Tool) -> bool:
-        """Strict mode asks more of a schema on OpenAI's APIs than on Messages."""
-        if (
-            tool.strict
-            and tool.opaque
-            and tool.opaque.api != self.api
-            and not is_strict(tool.schema)
-        ):
-            self.drop("strict")
-            return False
-        return tool.strict
-
     def name_of(self, call: ToolCall) -> str:
         """A model may have invented a name that the API refuses."""
         return call.name if call.name in self._tool_names else valid_name(call.name)
@@ -169,29 +202,12 @@ class Encoder(ABC):
         signed_elsewhere = is_signed(part.opaque) and not self.own(part)
         return self.request.send_reasoning and bool(part.text.strip()) and not signed_elsewhere
 
-    def refuse_settings(self, *names: str) -> None:
-        for name in names:
-            if getattr(self.request, name) not in (None, ()):
-                raise UnsupportedError(
-                    f"The {self.api.title()} API has no `{name}`. Leave it out; a Fallback can do "
-                    "so in `adapt`.",
-                    sent=False,
-                )
-
     def _foreign(self, what: str, owner: str) -> Error:
         return UnsupportedError(
             f"{what} belongs to {owner}, and this is {self.target.provider}'s {self.api} API. "
             "Leave it out, or send the request there.",
             sent=False,
         )
-
-
-def _completed(node: Json, where: str) -> Json:
-    if node.get("type") == "object" and not node.get("additionalProperties"):
-        node.setdefault("properties", {})
-    elif node.get("type") == "array":
-        node.setdefault("items", {})
-    return node
 
 
 def with_extra(body: Mapping[str, Any], extra: Mapping[str, Any]) -> Json:
@@ -207,7 +223,7 @@ def with_extra(body: Mapping[str, Any], extra: Mapping[str, Any]) -> Json:
 
 
 def merged(fields: Mapping[str, Any], written: Json) -> Json:
-    """Deeply. What svir has written wins, so that no field can get round a field."""
+    """Merge deeply. What svir has written wins, so no passthrough field can override a setting."""
     result = dict(written)
     for key, value in fields.items():
         if key not in written:
@@ -225,12 +241,16 @@ def data_url(attachment: Attachment, media_type: str | None) -> str:
     return f"data:{media_type};base64,{base64_of(attachment)}"
 
 
+def media_type_of(document: Document) -> str:
+    return str(data_of(document).get(MEDIA_TYPE, PDF))
+
+
 def image_url(image: Image) -> str:
     return image.url or data_url(image, image.media_type)
 
 
 def inline_image(image: Image) -> tuple[str, str] | None:
-    """Its media type and base64, unless it is only a link."""
+    """Return an image's media type and base64, unless it is only a link."""
     if image.url is None:
         return image.media_type or "", base64_of(image)
     inline = _DATA_URL.match(image.url)
@@ -242,7 +262,7 @@ def text_in(file: TextFile) -> str:
 
 
 def fenced(file: TextFile) -> str:
-    """Neither the name nor the text can pass for the end of the file."""
+    """Return a file as a fenced block, which neither its name nor its text can end early."""
     text = text_in(file)
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     ending = "" if text.endswith("\n") else "\n"

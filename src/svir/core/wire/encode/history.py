@@ -27,7 +27,7 @@ _OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 
 def with_results_after_calls(messages: Sequence[Message], api: str) -> Sequence[Message]:
-    """Each call's result comes straight after its turn.
+    """Return the history with each call's result straight after its turn.
 
     A call that was never answered gets an error, unless only the model has spoken since. A result
     whose call is gone, as after trimming, becomes the user's text.
@@ -93,22 +93,28 @@ def _no_result(call_id: str) -> ToolResult:
     return ToolResult(call_id=call_id, content="The call was not run.", is_error=True)
 
 
-def arguments_of(call: ToolCall) -> str:
-    """Servers parse the arguments in the history, and refuse all but a JSON object."""
+def is_json_object(text: str) -> bool:
     try:
-        _OBJECT.decode(call.arguments)
+        _OBJECT.decode(text)
     except (ValueError, msgspec.DecodeError, RecursionError):
-        try:
-            value = read_arguments(call.arguments)
-        except InvalidDataError:
-            value = None
-        return encode(value if type(value) is dict else {"invalid_json": call.arguments}).decode()
-    return call.arguments
+        return False
+    return True
+
+
+def arguments_of(call: ToolCall) -> str:
+    """Return a call's arguments as a JSON object, since servers refuse any other in a history."""
+    if is_json_object(call.arguments):
+        return call.arguments
+    try:
+        value = read_arguments(call.arguments)
+    except InvalidDataError:
+        value = None
+    return encode(value if type(value) is dict else {"invalid_json": call.arguments}).decode()
 
 
 def valid_name(name: str) -> str:
-    """A tool's name in the characters that every API takes."""
-    return _NOT_IN_A_NAME.sub("_", name)[:64] or "_"
+    """Return a tool's name in the characters that every API takes."""
+    return _NOT_IN_A_NAME.sub("_", name[:64]) or "_"
 
 
 class CallIds:

@@ -14,6 +14,8 @@ from svir.core.wire.errors.waits import duration, retry_after, seconds_until_res
 
 ERROR_BODY_BYTES = 64 * 1024
 
+_MOST_MESSAGES = 64
+
 _A_PAGE = ", and a web page, so the answer may be from a proxy or a firewall"
 _CODES = ("code", "error_code", "type", "status", "status_code", "reason", "quotaId")
 _NESTED = (
@@ -57,14 +59,16 @@ class _ErrorBody:
 
     @property
     def message(self) -> str:
-        return repair_surrogates(" ".join(dict.fromkeys(self.messages)))
+        return repair_surrogates(" ".join(dict.fromkeys(self.messages))[:ERROR_BODY_BYTES])
 
-    def meaning(self, status: int) -> Meaning:
-        return meaning_of(status, [*self.codes, str(self.status)], self.message)
+    def meaning(self, status: int, sent: bytes = b"") -> Meaning:
+        return meaning_of(status, [*self.codes, str(self.status)], self.message, sent)
 
     def gather(self, node: object, depth: int = 6) -> None:
+        if len(self.messages) + len(self.codes) >= _MOST_MESSAGES:
+            return
         if isinstance(node, str) and node.strip():
-            self.messages.append(node.strip())
+            self.messages.append(node.strip()[:ERROR_BODY_BYTES])
         elif isinstance(node, list) and depth:
             for item in node[:8]:
                 self.gather(item, depth - 1)
@@ -89,11 +93,14 @@ class _ErrorBody:
             self.messages.append(f"(in {field})")
 
 
-def error_for_status(status: int, headers: Mapping[str, str], body: bytes) -> Error:
+def error_for_status(
+    status: int, headers: Mapping[str, str], body: bytes, sent: bytes = b""
+) -> Error:
+    """Make the error for a reply that is not a success. `sent` is the request's body."""
     error_body = _parse_error_body(body)
     if named := headers.get("x-amzn-errortype"):
         error_body.codes.insert(0, named.partition(":")[0])
-    meaning = error_body.meaning(status)
+    meaning = error_body.meaning(status, sent)
     if status == 403 and "challenge" in headers.get("cf-mitigated", ""):  # No key was looked at.
         meaning = Meaning(errors.ProtocolError)
     where = f"HTTP {status}" + (_A_PAGE if error_body.is_a_page else "")

@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from svir.core import errors
 
 _REFUSED = (400, 401, 403, 404, 422)
+# Layers that all teams share act on these, so one team must not cause one with its own text.
+_OF_THE_ACCOUNT = (errors.QuotaExhaustedError, errors.AuthenticationError)
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,13 +23,17 @@ class Meaning:
     statuses: Collection[int] = ()
     retryable: bool | None = None  # If not as usual for the kind.
 
-    def fits(self, status: int, codes: Sequence[str], message: str) -> bool:
+    def fits(self, status: int, codes: Sequence[str], message: str, sent: bytes) -> bool:
         if self.statuses and status not in self.statuses:
             return False
         if not self.codes and not self.words:
             return True
-        by_code = self.codes and any(re.fullmatch(self.codes, code) for code in codes)
-        return bool(by_code or (self.words and re.search(self.words, message, re.IGNORECASE)))
+        if self.codes and any(re.fullmatch(self.codes, code) for code in codes):
+            return True
+        said = re.search(self.words, message, re.IGNORECASE) if self.words else None
+        if said and self.kind in _OF_THE_ACCOUNT and status in (400, 404, 422):
+            return said[0].encode(errors="replace") not in sent  # Or else it quotes the request.
+        return said is not None
 
 
 _MEANINGS = (
@@ -81,7 +87,7 @@ _MEANINGS = (
     Meaning(
         errors.ContextOverflowError,
         codes=r".*(context_(length|window)_exceeded|exceed_context_size|too_many_prompt_tokens).*"
-        r"|model_max_prompt_tokens_exceeded|tokens_limit_reached|1261",
+        r"|model_max_prompt_tokens_exceeded|prompt_too_long|tokens_limit_reached|1261",
         words=r"maximum (context|prompt) length|maximum model length"
         r"|(prompt|input|conversation) (is |was )?too (long|large for (the )?model)"
         r"|exceed(s|ed|ing)?\b.{0,40}\bcontext (size|length|window|limit)"
@@ -92,7 +98,18 @@ _MEANINGS = (
         r"|exceeded model token limit|range of input length|too many input tokens"
         r"|`inputs` (tokens \+ `max_new_tokens` must be|must have less than)"
         r"|exceeds the maximum (number of tokens allowed|allowed input length)"
-        r"|too many tokens: (size limit|total number)|too large for model with \d+",
+        r"|too many tokens: (size limit|total number)|too large for model with \d+"
+        # LM Studio, and then other local servers, most of which name their own setting.
+        r"|context (the )?overflows|n_keep\b.{0,20}>= n_ctx|reached context length of"
+        r"|(input|prompt|request|sequence|tokens?|length)\b.{0,80}"
+        r"(exceed\w*|(larger|longer|greater|more) than|>)[^.]{0,40}"
+        r"\b(max_(seq_len|num_tokens|model_len|input_len\w*|position_embeddings|total_tokens)|n_ctx"
+        r"|session_len|(max(imum)?|model) (sequence|input|prompt|context) (length|size|tokens))"
+        r"|prompt has [\d,]+ tokens.{0,40}\bcontext size|context (length|size|window) is only"
+        r"|context (window |size )?is (full|too small)"
+        r"|(does not|doesn't|cannot) fit in.{0,30}context"
+        r"|(input|prompt) \(\d+ tokens\) is too (long|large)|input is too large to process"
+        r"|please reduce the length of the (input|prompt)",
     ),
     Meaning(
         errors.BadRequestError,
@@ -114,6 +131,6 @@ STATUS_OF_TYPE = {
 }  # fmt: skip
 
 
-def meaning_of(status: int, codes: Sequence[str], message: str) -> Meaning:
+def meaning_of(status: int, codes: Sequence[str], message: str, sent: bytes = b"") -> Meaning:
     lowered = [code[:200].lower() for code in codes]
-    return next(each for each in _MEANINGS if each.fits(status, lowered, message))
+    return next(each for each in _MEANINGS if each.fits(status, lowered, message, sent))

@@ -1,4 +1,4 @@
-"""An answer in the making. A codec says what it read; this makes the events and the completion."""
+"""Makes an answer's events and its completion, from what an API's reader says it has read."""
 
 import json
 from collections.abc import Callable, Hashable, Mapping
@@ -28,6 +28,7 @@ from svir.core.model.parts import (
 from svir.core.model.values import EMPTY, FrozenDict, Json, frozen_object
 from svir.core.wire.common.citations import citation_of
 from svir.core.wire.common.surrogates import Joiner, repair_surrogates
+from svir.core.wire.read.emulation import Emulation, TextFilter
 from svir.core.wire.read.think import ThinkMode, ThinkSplitter
 
 
@@ -60,6 +61,7 @@ class CompletionBuilder:
         provider: str,
         think: ThinkMode,
         limits: Limits,
+        emulation: Emulation | None = None,
     ) -> None:
         self.limits = limits
         self.id: str | None = None
@@ -69,6 +71,10 @@ class CompletionBuilder:
         self.is_whole = False
         self.calls: list[CallDraft] = []
         self.now = 0.0  # When the bytes in hand came, in seconds from the headers.
+        self.cut: Completion | None = None  # The answer up to an emulated stop sequence.
+        self._tool_names = emulation.tool_names if emulation else EMPTY
+        has_filter = emulation and (emulation.stop or emulation.wrapper)
+        self._filter = TextFilter(emulation) if emulation and has_filter else None
         self._emit = emit
         self._origin = api, provider
         self._think = ThinkSplitter(think)
@@ -89,7 +95,7 @@ class CompletionBuilder:
         self._usage = usage
 
     def report_usage(self, read: Callable[[], Usage]) -> None:
-        """For an API that reports with every token: it is read only when somebody asks."""
+        """Report usage lazily, for an API that sends it with every token."""
         self._usage = read
 
     def made_up_id(self, call: CallDraft, content: str) -> str:
@@ -103,6 +109,8 @@ class CompletionBuilder:
             piece = self._joiner.join(None, piece)
         if not self._think.passes(piece):
             self._show_runs(self._think.split(piece))
+        elif self._filter is not None:
+            self._show_filtered(self._filter.feed(piece))
         elif piece:
             self._show(piece, None)
 
@@ -115,7 +123,7 @@ class CompletionBuilder:
 
     def open(self, source: ReasoningSource | None = None) -> Draft:
         """Begin a part that may be given opaque data, and so must keep its place and its bounds."""
-        self._show_runs(self._think.flush())
+        self._flush()
         return self._add(Draft(source))
 
     def reserve(self) -> Draft:
@@ -129,8 +137,8 @@ class CompletionBuilder:
         self._emit(draft.native)
 
     def cite(self, citations: list[Any], draft: Draft | None = None) -> None:
-        """For a text that has been shown: the given one, or else the last."""
-        self._show_runs(self._think.flush())
+        """Add citations to a text that has been shown: the given one, or else the last."""
+        self._flush()
         texts = (
             d for d in reversed(self._drafts) if d.pieces and type(d) is Draft and not d.source
         )
@@ -143,9 +151,9 @@ class CompletionBuilder:
                 self._emit(citation)
 
     def sign(self, draft: Draft) -> None:
-        """The part is whole, and so is its opaque data."""
+        """Emit a part's `Signature`, now that the part and its opaque data are whole."""
         if draft.opaque and not draft.announced:
-            self._show_runs(self._think.flush())
+            self._flush()
             draft.announced = True
             self._emit(Signature(self._opaque(draft.opaque)))
 
@@ -153,7 +161,7 @@ class CompletionBuilder:
         return bool(draft.opaque and is_signed(self._opaque(draft.opaque)))
 
     def keepable(self, fields: Mapping[str, Any]) -> FrozenDict:
-        """For `extra`, which must never cost an answer: those that are set, and are sound JSON."""
+        """Return the fields that are set and are sound JSON, so that `extra` never fails a call."""
         kept = {}
         for name, value in fields.items():
             if type(value) is int:
@@ -190,7 +198,7 @@ class CompletionBuilder:
                 f"The answer has more than {self.limits.tool_calls} tool calls. If that is "
                 "expected, raise Limits(tool_calls=…)."
             )
-        self._show_runs(self._think.flush())
+        self._flush()
         self.calls.append(call := CallDraft(index=len(self.calls)))
         self._add(call)
         return call
@@ -209,7 +217,7 @@ class CompletionBuilder:
                 ToolCallDelta(
                     index=call.index,
                     id=id or None,
-                    name=name or None,
+                    name=self._tool_names.get(name, name) if name else None,
                     arguments=arguments,
                     _item=call.item,
                 )
@@ -224,16 +232,19 @@ class CompletionBuilder:
         self.text(piece)
 
     def finish(self, reason: FinishReason, raw: str | None, *, paused: bool = False) -> Completion:
-        self._show_runs(self._think.flush())
+        self._flush()
         if reason is FinishReason.STOP and self._think.never_began:
             self._take_thinking_for_text()
         if self._joiner is not None:
             self._flush_unpaired_surrogates(self._joiner)
+        self.is_whole = True
+        return self._completion(reason, raw, paused)
+
+    def _completion(self, reason: FinishReason, raw: str | None, paused: bool) -> Completion:
         if reason in (FinishReason.STOP, FinishReason.TOOL_CALLS) and self.calls:
             reason = FinishReason.TOOL_CALLS
         elif reason is FinishReason.TOOL_CALLS:
             reason = FinishReason.OTHER
-        self.is_whole = True
         return Completion(
             parts=self._parts(with_calls=reason is FinishReason.TOOL_CALLS),
             finish=reason,
@@ -267,7 +278,27 @@ class CompletionBuilder:
 
     def _show_runs(self, runs: list[tuple[bool, str]]) -> None:
         for thinking, run in runs:
-            self._show(run, ReasoningSource.THINK if thinking else None)
+            if thinking or self._filter is None:
+                self._show(run, ReasoningSource.THINK if thinking else None)
+            else:
+                self._show_filtered(self._filter.feed(run))
+
+    def _flush(self) -> None:
+        """Show the text that was held back, because its part has ended."""
+        self._show_runs(self._think.flush())
+        if self._filter is not None:
+            self._show_filtered(self._filter.flush())
+
+    def _show_filtered(self, text: str) -> None:
+        """At a stop sequence the answer is fixed, and nothing that is read later is emitted."""
+        if text:
+            self._show(text, None)
+        if self.cut is None and self._filter and (stop := self._filter.stopped_at):
+            done = self._completion(
+                FinishReason.STOP, None if self.calls else "stop_sequence", False
+            )
+            self.cut = done.replace(usage=None, extra={"stop_sequence": stop})
+            self._emit = lambda event: None
 
     def _take_thinking_for_text(self) -> None:
         """The template may have opened the tag, but a model that ends inside it did not think."""
@@ -326,6 +357,7 @@ class CompletionBuilder:
             raise nameless_call()
         name = repair_surrogates(first.name)
         id = first.id or self.made_up_id(first, name + text)
+        name = self._tool_names.get(name, name)
         return ToolCall(id=id, name=name, arguments=text, opaque=opaque)
 
     def _opaque(self, data: Json) -> Opaque:

@@ -37,6 +37,7 @@ class Reader(ABC):
     def __init__(self, builder: CompletionBuilder) -> None:
         self.builder = builder
         self.done = False
+        self.has_left_early = False  # The server may still be writing, past a stop sequence.
         self._framer = self.framing(builder.limits.event_bytes)
         self._room = builder.limits.response_bytes
         self._opening: bytes | None = b""
@@ -54,11 +55,27 @@ class Reader(ABC):
 
     def feed(self, chunk: bytes) -> None:
         self._room -= len(chunk)
-        self._take(chunk if self._room >= 0 else chunk[: self._room])
+        try:
+            self._take(chunk if self._room >= 0 else chunk[: self._room])
+        except Error:
+            if self.builder.cut is None:
+                raise
+        if self.builder.cut is not None and not self.done:
+            self.done = self.has_left_early = True
         if self._room < 0 and not self.done:
             raise response_too_large(self.builder.limits.response_bytes)
 
     def end(self) -> Completion:
+        """Return the completion. One that was cut has usage only if the reply's end was in hand."""
+        try:
+            completion = self._read_to_the_end()
+        except Error:
+            if self.builder.cut is None:
+                raise
+            return self.builder.cut
+        return self.builder.cut.replace(usage=completion.usage) if self.builder.cut else completion
+
+    def _read_to_the_end(self) -> Completion:
         try:
             if self._document is not None:
                 if _LIST_OF_ERRORS.match(self._document):

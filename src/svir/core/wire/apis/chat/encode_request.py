@@ -21,7 +21,7 @@ from svir.core.model.schema import Schema
 from svir.core.model.tool import Tool
 from svir.core.model.values import Json
 from svir.core.wire.common import custom_tools
-from svir.core.wire.common.fields import PDF, mapping, only_set
+from svir.core.wire.common.fields import mapping, only_set
 from svir.core.wire.common.layout import TextBlock
 from svir.core.wire.encode.encoder import (
     Encoder,
@@ -29,10 +29,12 @@ from svir.core.wire.encode.encoder import (
     data_url,
     fenced,
     image_url,
+    media_type_of,
     merged,
     misplaced,
 )
-from svir.core.wire.encode.history import ACKNOWLEDGEMENT, CallIds, arguments_of
+from svir.core.wire.encode.fit.settings import CACHE_MARK, cache_mark
+from svir.core.wire.encode.history import ACKNOWLEDGEMENT, OPENING, CallIds, arguments_of
 
 _REASONING_FIELDS = (ReasoningSource.REASONING_CONTENT, ReasoningSource.REASONING)
 
@@ -42,51 +44,65 @@ class ChatEncoder(Encoder):
 
     def body(self) -> Json:
         request, messages = self.request, list(self._turns())
+        if not messages:
+            messages.append({"role": "user", "content": OPENING})
         tools = [self._tool(tool) for tool in self.tools()]
         body = only_set(
             model=request.model,
-            messages=list(_in_strict_order(messages)) if self.rules.strict_turns else messages,
+            messages=list(_in_strict_order(messages))
+            if self.profile.needs_strict_turns
+            else messages,
             stream=True,
             tools=tools or None,
             tool_choice=self._tool_choice(),
-            parallel_tool_calls=False if tools and self.passthrough.one_call_at_a_time else None,
+            parallel_tool_calls=False if tools and self.fit.one_call_at_a_time else None,
             response_format=_response_format(request.response_format),
             temperature=request.temperature,
             top_p=request.top_p,
             stop=request.stop or None,
-            reasoning_effort=self.passthrough.effort,
-            **{self.rules.seed_field: request.seed},
+            reasoning_effort=self.fit.effort,
+            **{self.profile.seed_field: request.seed},
         )
-        fields = self.passthrough.fields
+        fields = self.fit.fields
         if "reasoning" in fields and "reasoning_effort" in body:  # OpenRouter refuses both.
             body["reasoning"] = {"effort": body.pop("reasoning_effort")}
         for name in ("tool_choice", "response_format"):  # One that a layer has set replaces it.
             if name in body and "type" in mapping(fields.get(name)):
                 del fields[name]
-        return merged(fields, body)
+        if request.cache and self.profile.cache_sections and CACHE_MARK not in self.passed:
+            body[CACHE_MARK] = cache_mark(request.cache)
+        return merged(fields, merged(self.fit.switches, body))
 
     def _turns(self) -> Iterator[Json]:
-        ids = CallIds(self.rules.call_id)
+        ids = CallIds(self.profile.call_id)
         if self.request.system:
             blocks = self.blocks(self.request.system, self.request)
+            if self.profile.system_turns != "anywhere" and len(blocks) > 1:
+                blocks = [(self.request.system, {})]
             for turn, run in groupby(blocks, lambda block: block[1].get("turn", {})):
-                yield {"role": "system", **turn, "content": _content(_texts(list(run)))}
+                content = _content(_texts(list(run)))
+                yield self._with_known_role({"role": "system", **turn, "content": content})
         attached: list[Json] = []
         for message in self.messages():
             if attached and message.role != "tool":  # Nothing may come between the results.
                 yield {"role": "user", "content": attached}
                 attached = []
             if message.role == "assistant":
-                yield self.with_passthrough_fields(message, self._assistant(message, ids))
+                yield self._assistant(message, ids)
             elif message.role == "tool":
                 yield from (self._result(part, message, ids, attached) for part in message.parts)
             elif message.parts or message.role == "user":
                 content = _content([self._part(part, message) for part in message.parts])
-                yield {"role": message.role} | self.with_passthrough_fields(
-                    message, {"content": content}
-                )
+                turn = self.with_passthrough_fields(message, {"content": content})
+                yield self._with_known_role({"role": message.role} | turn)
         if attached:
             yield {"role": "user", "content": attached}
+
+    def _with_known_role(self, turn: Json) -> Json:
+        if turn["role"] == "developer" and not self.profile.takes_developer_role:
+            turn["role"] = "system"
+            self.fit.adjust("developer role")
+        return turn
 
     def _result(self, part: Part, message: Message, ids: CallIds, attached: list[Json]) -> Json:
         if not isinstance(part, ToolResult):
@@ -112,13 +128,13 @@ class ChatEncoder(Encoder):
                 written = {"type": "text", "text": fenced(part)}
             case Image():
                 written = {"type": "image_url", "image_url": {"url": image_url(part)}}
-            case Document(name=name) if self.rules.document_urls:
-                url = data_url(part, PDF)
+            case Document(name=name) if self.profile.takes_document_urls:
+                url = data_url(part, media_type_of(part))
                 written = {"type": "document_url", "document_url": url, "document_name": name}
             case Document(name=name):
                 written = {
                     "type": "file",
-                    "file": {"filename": name, "file_data": data_url(part, PDF)},
+                    "file": {"filename": name, "file_data": data_url(part, media_type_of(part))},
                 }
             case Native():
                 return dict(self.native(part, message) or {})
@@ -129,18 +145,30 @@ class ChatEncoder(Encoder):
     def _assistant(self, message: Message, ids: CallIds) -> Json:
         turn: Json = {"role": "assistant", "content": None}
         content: list[Json] = []
+        thoughts: dict[str, list[str]] = {}
         for part in message.parts:
             if isinstance(part, ToolCall):
                 turn.setdefault("tool_calls", []).append(self._call(part, ids))
             elif isinstance(part, Text):
                 self._text(part, turn, content)
             elif isinstance(part, Reasoning):
-                self._reasoning(part, turn, content)
+                self._reasoning(part, turn, content, thoughts)
             elif not isinstance(part, Native):
                 raise misplaced(part, message)
             elif data := self.native(part, message):
                 content.append(dict(data))
-        turn["content"] = _content(content) or (None if "tool_calls" in turn else "")
+        turn["content"] = _content(_joined(content)) or (None if "tool_calls" in turn else "")
+        for field, texts in thoughts.items():
+            self.passed.add(field)
+            if self.profile.lacks_on_parts(field):
+                self.fit.adjust(field)
+            else:
+                turn[field] = "".join(texts)
+        turn = self.with_passthrough_fields(message, turn)
+        needs_reasoning = self.profile.needs_reasoning_with_calls and "tool_calls" in turn
+        if needs_reasoning and "reasoning_content" not in turn:
+            turn["reasoning_content"] = " "  # Kimi takes an empty one for a missing one.
+            self.fit.adjust("reasoning_content")
         return turn
 
     def _text(self, part: Text, turn: Json, content: list[Json]) -> None:
@@ -153,12 +181,12 @@ class ChatEncoder(Encoder):
             turn["refusal"] = part.text
         elif own.get("refusal"):
             content.append({"type": "refusal", "refusal": part.text})
-        elif PASSTHROUGH not in own and content and _is_plain(content[-1]):
-            content[-1]["text"] += part.text
         elif part.text:
             content.append(self.with_passthrough_fields(part, {"type": "text", "text": part.text}))
 
-    def _reasoning(self, part: Reasoning, turn: Json, content: list[Json]) -> None:
+    def _reasoning(
+        self, part: Reasoning, turn: Json, content: list[Json], thoughts: dict[str, list[str]]
+    ) -> None:
         own = self.own(part)
         details, field = own.get("reasoning_details"), own.get("field") or part.source.value
         if own.get("extra_content"):
@@ -171,7 +199,7 @@ class ChatEncoder(Encoder):
             chunk = only_set(type="thinking", thinking=thinking, signature=own.get("signature"))
             content.append(self.with_passthrough_fields(part, chunk))
         elif wanted and field in _REASONING_FIELDS:
-            turn[field] = turn.get(field, "") + part.text
+            thoughts.setdefault(field, []).append(part.text)
 
     def _call(self, call: ToolCall, ids: CallIds) -> Json:
         own, written = self.own(call), Json(id=ids.of_call(call.id))
@@ -192,8 +220,8 @@ class ChatEncoder(Encoder):
         function = only_set(
             name=tool.name,
             description=tool.description or None,
-            parameters=self.schema(tool),
-            strict=self.strict(tool) or None,
+            parameters=tool.schema,
+            strict=tool.strict or None,
         )
         return self.with_passthrough_fields(tool, {"type": "function", "function": function})
 
@@ -216,6 +244,15 @@ def _texts(blocks: list[TextBlock]) -> list[Json]:
 
 def _is_plain(part: Json) -> bool:
     return len(part) == 2 and part.get("type") == "text" and isinstance(part.get("text"), str)
+
+
+def _joined(parts: list[Json]) -> list[Json]:
+    """Join each run of plain texts into one."""
+    joined: list[Json] = []
+    for is_plain, group in groupby(parts, _is_plain):
+        run = list(group)
+        joined += [{"type": "text", "text": "".join(p["text"] for p in run)}] if is_plain else run
+    return joined
 
 
 def _content(parts: list[Json]) -> object:

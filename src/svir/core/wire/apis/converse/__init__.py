@@ -4,12 +4,12 @@ import re
 from collections.abc import Mapping
 from typing import ClassVar
 
-from svir.core.model.request import Request
 from svir.core.wire.apis.converse.decode_reply import ConverseReader
 from svir.core.wire.apis.converse.embedders import embedder_for
 from svir.core.wire.apis.converse.encode_request import ConverseEncoder
 from svir.core.wire.encode.api import Api, Outgoing, Target, path_segment
 from svir.core.wire.encode.embedder import Embedder
+from svir.core.wire.encode.fit.fitting import Fitting
 from svir.core.wire.read.listings import Listing
 
 _PASTED = re.compile(r"/model(/[^/]+/(converse|invoke)[\w-]*)?$")
@@ -24,12 +24,13 @@ class Converse(Api):
     key_variables = ("AWS_BEARER_TOKEN_BEDROCK",)
     header_variables: ClassVar[Mapping[str, str]] = {}
 
-    def encode(self, request: Request, target: Target, avoid: frozenset[str]) -> Outgoing:
-        path = f"/model/{path_segment(request.model)}/converse-stream"
-        return ConverseEncoder(request, target, avoid).outgoing(path)
+    def write(self, fitting: Fitting) -> Outgoing:
+        path = f"/model/{path_segment(fitting.request.model)}/converse-stream"
+        return ConverseEncoder(fitting).outgoing(path)
 
     def embedder(self, model: str, target: Target) -> Embedder:
-        return embedder_for(model, f"/model/{path_segment(model)}/invoke")
+        path = f"/model/{path_segment(model)}/invoke"
+        return embedder_for(model, self.profile(target, model), path)
 
     def base_path(self, path: str, target: Target) -> str:
         return _PASTED.sub("", path)

@@ -3,42 +3,35 @@
 from typing import Any
 
 from svir.core.errors import UnsupportedError
-from svir.core.model.parts import PASSTHROUGH, data_of
-from svir.core.model.request import Request
 from svir.core.model.values import Json
-from svir.core.wire.common.fields import mapping, only_set
-from svir.core.wire.common.layout import unpack
-
-MARK = "cache_control"
+from svir.core.wire.common.fields import only_set
+from svir.core.wire.encode.fit.fitting import Fitting
+from svir.core.wire.encode.fit.settings import MOST_CACHE_MARKS
 
 _LIFETIMES = ("5m", "1h")
 
 
-def add_points(body: Json, lifetime: bool | str, sections: tuple[str, ...]) -> None:
-    """A body with points of its own keeps just those, since the API limits their number."""
-    if lifetime not in (True, *_LIFETIMES):
+def cache_point(lifetime: object, fit: Fitting) -> Json:
+    ttl = lifetime if lifetime in _LIFETIMES else None
+    if ttl and not fit.profile.takes_cache_lifetime:
+        ttl = None
+        fit.adjust("cache lifetime")
+    return {"cachePoint": only_set(type="default", ttl=ttl)}
+
+
+def settle_points(body: Json, fit: Fitting) -> None:
+    """Keep the last of a body's own points. If it has none, add those that `cache` asks for."""
+    lifetime = fit.request.cache
+    if lifetime not in (None, True, *_LIFETIMES):
         raise UnsupportedError("On Bedrock, a `cache` lasts '5m' or '1h'.", sent=False)
-    contents = [turn["content"] for turn in body["messages"]]
-    ends = {
-        "tools": body.get("toolConfig", {}).get("tools", []),
-        "system": body.get("system", []),
-        "messages": contents[-1],
-    }
-    if not any("cachePoint" in block for each in (*ends.values(), *contents) for block in each):
-        for blocks in filter(None, map(ends.get, sections)):
-            blocks.append(_point(lifetime))
-
-
-def points_for(holder: Any) -> list[Json]:
-    """Return a cache point if a part, a tool or a system prompt has Anthropic's cache mark."""
-    layout = [details for _, details in unpack("", data_of(holder).get("layout"))]
-    for carried in layout if isinstance(holder, Request) else (data_of(holder), *layout):
-        if mark := mapping(carried.get(PASSTHROUGH)).get(MARK):
-            return [_point(mapping(mark).get("ttl"))]
-    return []
-
-
-def _point(lifetime: object) -> Json:
-    return {
-        "cachePoint": only_set(type="default", ttl=lifetime if lifetime in _LIFETIMES else None)
-    }
+    tools, system = body.get("toolConfig", {}).get("tools", []), body.get("system", [])
+    lists: list[list[Any]] = [tools, system, *(turn["content"] for turn in body["messages"])]
+    points = [block for blocks in lists for block in blocks if "cachePoint" in block]
+    if surplus := set(map(id, points[:-MOST_CACHE_MARKS])):
+        fit.adjust("cache marks")
+        for blocks in lists:
+            blocks[:] = [block for block in blocks if id(block) not in surplus]
+    if lifetime and not points:
+        ends = {"tools": tools, "system": system, "messages": lists[-1]}
+        for blocks in filter(None, map(ends.get, fit.profile.cache_sections)):
+            blocks.append(cache_point(lifetime, fit))

@@ -10,6 +10,7 @@ from svir.core.model.request import Request
 from svir.core.model.values import Json
 from svir.core.wire.common.fields import only_set
 from svir.core.wire.encode.embedder import Embedder, answer, decoded
+from svir.core.wire.encode.models.profile import Profile
 from svir.core.wire.read.reader import Data
 
 
@@ -33,7 +34,7 @@ class _NovaReply(msgspec.Struct, gc=False):
 class _Titan(Embedder):
     most = 1
 
-    def body(self, request: Request, texts: list[str], avoid: frozenset[str]) -> Json:
+    def body(self, request: Request, texts: list[str], profile: Profile) -> Json:
         return only_set(inputText=texts[0], dimensions=request.dimensions)
 
     def read(self, data: Data, headers: Mapping[str, str]) -> Completion:
@@ -44,7 +45,7 @@ class _Titan(Embedder):
 class _Cohere(Embedder):
     most = 96
 
-    def body(self, request: Request, texts: list[str], avoid: frozenset[str]) -> Json:
+    def body(self, request: Request, texts: list[str], profile: Profile) -> Json:
         purpose = request.extra.get("input_type", "search_document")
         return only_set(
             texts=texts, input_type=purpose, truncate="NONE", output_dimension=request.dimensions
@@ -58,7 +59,7 @@ class _Cohere(Embedder):
 class _Nova(Embedder):
     most = 1
 
-    def body(self, request: Request, texts: list[str], avoid: frozenset[str]) -> Json:
+    def body(self, request: Request, texts: list[str], profile: Profile) -> Json:
         text = {"value": texts[0], "truncationMode": "NONE"}
         purpose = request.extra.get("embeddingPurpose", "GENERIC_INDEX")
         wanted = only_set(
@@ -72,16 +73,19 @@ class _Nova(Embedder):
         )
 
 
-def embedder_for(model: str, path: str) -> Embedder:
-    for word, make in (("titan", _Titan), ("cohere", _Cohere), ("nova", _Nova)):
-        if word in model:
-            embedder: Embedder = make()
-            embedder.path = path
-            return embedder
-    raise UnsupportedError(
-        f"On Bedrock, svir embeds with Titan, Nova and Cohere. {model[:100]!r} is none of them.",
-        sent=False,
-    )
+_EMBEDDERS: dict[str, type[Embedder]] = {"titan": _Titan, "cohere": _Cohere, "nova": _Nova}
+
+
+def embedder_for(model: str, profile: Profile, path: str) -> Embedder:
+    if profile.embedder not in _EMBEDDERS:
+        raise UnsupportedError(
+            f"On Bedrock, svir embeds with Titan, Nova and Cohere. "
+            f"{model[:100]!r} is none of them.",
+            sent=False,
+        )
+    embedder = _EMBEDDERS[profile.embedder]()
+    embedder.path = path
+    return embedder
 
 
 def _tokens(headers: Mapping[str, str]) -> int | None:

@@ -22,18 +22,19 @@ from svir.core.model.schema import Schema
 from svir.core.model.stored import encode
 from svir.core.model.tool import Tool
 from svir.core.model.values import Json
-from svir.core.wire.apis.converse.caching import MARK, add_points, points_for
-from svir.core.wire.apis.converse.families import family_of
-from svir.core.wire.common.fields import mapping, only_set
+from svir.core.wire.apis.converse.caching import cache_point, settle_points
+from svir.core.wire.common.fields import PDF, mapping, only_set
 from svir.core.wire.encode.encoder import (
     Encoder,
     attached_to,
     base64_of,
     fenced,
     inline_image,
+    media_type_of,
+    merged,
     misplaced,
 )
-from svir.core.wire.encode.enforceable import enforceable
+from svir.core.wire.encode.fit.settings import BETA_HEADER
 from svir.core.wire.encode.history import (
     ACKNOWLEDGEMENT,
     OPENING,
@@ -41,54 +42,68 @@ from svir.core.wire.encode.history import (
     arguments_of,
     valid_name,
 )
-from svir.core.wire.encode.passthrough import LOWEST_EFFORTS, Passthrough
 
 _IMAGE_FORMATS = {f"image/{name}": name for name in ("png", "jpeg", "gif", "webp")}
+_DOCUMENT_FORMATS = {
+    PDF: "pdf",
+    "application/msword": "doc",
+    "application/vnd.ms-excel": "xls",
+    "application/vnd.openxmlformats-officedocument.wordprocessingml.document": "docx",
+    "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet": "xlsx",
+}
 _GONE = "No longer available. Do not call it."
 _NOT_IN_A_NAME = re.compile(r"[^a-zA-Z0-9()\[\]-]+")
 
 
 class ConverseEncoder(Encoder):
     api = "converse"
+    _last_number = 0
 
     def body(self) -> Json:
-        self.refuse_settings("seed")
-        request = self.request
+        request, fit = self.request, self.fit
         if (request.temperature or 0) > 1:
             _refuse("`temperature` above 1")
-        self.drop(*["parallel_tool_calls"] * self.passthrough.one_call_at_a_time)
-        self._family = family_of(request.model)
-        self._ids, self._names = CallIds(self._family.call_id, unique=True), set[str]()
+        self.drop(*["parallel_tool_calls"] * fit.one_call_at_a_time)
+        self._ids, self._names = CallIds(self.profile.call_id, unique=True), set[str]()
         turns, system = self._turns(), self.system()
-        # A caller of Messages keeps its own thinking and cache marks on Claude.
-        anthropics = Passthrough(request, "messages").fields if self._family.is_claude else {}
-        thinking = anthropics.get("thinking")
-        effort = request.effort if thinking else self.passthrough.effort
         inference = only_set(
             maxTokens=request.max_tokens,
             temperature=request.temperature,
             topP=request.top_p,
             stopSequences=request.stop or None,
         )
-        output = only_set(
-            effort=LOWEST_EFFORTS.get(effort or "", effort), textFormat=self._format()
-        )
+        # Bedrock reads betas only in the body.
+        self.headers[BETA_HEADER] = None
+        own = only_set(thinking=fit.thinking, top_k=fit.top_k, anthropic_beta=fit.betas or None)
         body = only_set(
             messages=turns,
             system=[{"text": system}, *self._points(request, "system")] if system else None,
             inferenceConfig=inference or None,
-            toolConfig=self._tool_config(turns, thinking),
-            outputConfig=output or None,
-            additionalModelRequestFields=thinking and {"thinking": thinking},
+            toolConfig=self._tool_config(turns),
+            outputConfig=only_set(textFormat=self._format()) or None,
+            additionalModelRequestFields=own or None,
         )
-        if lifetime := request.cache or (MARK in anthropics):
-            add_points(body, lifetime, self._family.cached)
-            self.drop(*["cache"] * (not self._family.cached))
-        self.keep(*["thinking"] * bool(thinking), *[MARK] * bool(self._family.cached))
-        return body
+        settle_points(body, fit)
+        if request.cache and not self.profile.cache_sections:
+            self.drop("cache")
+        return merged(self._effort(), merged(fit.switches, body))
+
+    def _effort(self) -> Json:
+        """Each maker has its own place for the effort."""
+        value: Any = self.fit.effort
+        for name in reversed(self.profile.effort_path):
+            value = {name: value}
+        return value if self.fit.effort else {}
 
     def _points(self, holder: Any, section: str) -> list[Json]:
-        return points_for(holder) if holder.opaque and section in self._family.cached else []
+        """Return a cache point if the holder has Anthropic's cache mark, and the model takes it."""
+        if (
+            holder.opaque
+            and section in self.profile.cache_sections
+            and (mark := self.mark_of(holder))
+        ):
+            return [cache_point(mark.get("ttl"), self.fit)]
+        return []
 
     def _turns(self) -> list[Json]:
         turns: list[Json] = []
@@ -113,10 +128,10 @@ class ConverseEncoder(Encoder):
 
     def _must_stand_apart(self, before: Json, blocks: list[Json]) -> bool:
         after_results = before["role"] == "user" and "toolResult" in before["content"][0]
-        fit = _has(blocks, "toolResult") or (
-            self._family.beside_results and not _has(blocks, "document")
+        may_join = _has(blocks, "toolResult") or (
+            self.profile.takes_text_beside_results and not _has(blocks, "document")
         )
-        return after_results and not fit
+        return after_results and not may_join
 
     def _runs(self) -> Iterator[tuple[str, list[Json]]]:
         attached: list[Json] = []
@@ -130,6 +145,8 @@ class ConverseEncoder(Encoder):
                 if block := self._block(part, message, attached):
                     points = [] if isinstance(part, Native) else self._points(part, "messages")
                     blocks += [block, *points]
+            if blocks and "cachePoint" not in blocks[-1]:
+                blocks += self._points(message, "messages")
             yield "assistant" if message.role == "assistant" else "user", blocks
         yield "user", attached
 
@@ -158,27 +175,27 @@ class ConverseEncoder(Encoder):
         self.pass_over(result, result.content)
         id = self._ids.of_result(result.call_id)
         blocks = [self._attachment(each, message) for each in result.attachments]
-        if blocks and not self._family.attachments_in_results:
+        if blocks and not self.profile.takes_attachments_in_results:
             attached += [{"text": attached_to(id)}, *blocks]
             blocks = []
         if result.content.strip():
             blocks.insert(0, {"text": result.content})
-        if result.is_error and not (blocks and self._family.status):
+        if result.is_error and not (blocks and self.profile.takes_result_status):
             blocks.insert(0, {"text": "The tool failed."})
         return only_set(
             toolUseId=id,
             content=blocks or [{"text": "The tool returned no text."}],
-            status="error" if result.is_error and self._family.status else None,
+            status="error" if result.is_error and self.profile.takes_result_status else None,
         )
 
     def _reasoning(self, part: Reasoning) -> Json | None:
         own = self.own(part)
-        if not self._family.reasoning:
+        if not self.profile.takes_reasoning:
             self.drop(*["signed reasoning"] * bool(own))
         elif "redacted" in own:
             return {"redactedContent": own["redacted"]}
         elif "signature" in own or (
-            self._family.plain_reasoning
+            self.profile.takes_unsigned_reasoning
             and part.source is ReasoningSource.THINKING
             and self.is_sendable(part)
         ):
@@ -195,27 +212,30 @@ class ConverseEncoder(Encoder):
             return {"text": fenced(part)}
         if isinstance(part, Document):
             source = {"bytes": base64_of(part)}
-            return {"document": {"format": "pdf", "name": self._name_of(part), "source": source}}
+            media_type = media_type_of(part)
+            kind = _DOCUMENT_FORMATS.get(media_type) or _refuse(
+                f"file of the type {media_type[:80]}"
+            )
+            return {"document": {"format": kind, "name": self._name_of(part), "source": source}}
         media_type, data = inline_image(part) or _refuse("image by its URL")
         kind = _IMAGE_FORMATS.get(media_type) or _refuse(f"image of the type {media_type[:40]}")
         return {"image": {"format": kind, "source": {"bytes": data}}}
 
     def _name_of(self, document: Document) -> str:
-        """A name has few characters to choose from, and no two may be alike."""
-        name = _NOT_IN_A_NAME.sub(" ", document.name)[:180].strip() or "document"
+        """Return a name of the few characters that Bedrock allows, and unlike any other's."""
+        name = stem = _NOT_IN_A_NAME.sub(" ", document.name)[:180].strip() or "document"
         while name in self._names:
-            name = f"{name} ({len(self._names) + 1})"
+            self._last_number = max(self._last_number, len(self._names)) + 1
+            name = f"{stem} ({self._last_number})"
         self._names.add(name)
         return name
 
-    def _tool_config(self, turns: list[Json], thinking: object) -> Json | None:
+    def _tool_config(self, turns: list[Json]) -> Json | None:
         tools = [each for t in self.tools() for each in (self._tool(t), *self._points(t, "tools"))]
         choice = self.tool_choice()
-        if choice == "none":
-            _refuse("`tool_choice` of 'none'")
         own = mapping(self.request.extra.get("additionalModelRequestFields"))
-        forces = choice not in (None, "auto")
-        if forces and mapping(own.get("thinking", thinking)).get("type", "disabled") != "disabled":
+        forces = choice not in (None, "auto", "none")
+        if forces and mapping(own.get("thinking")).get("type", "disabled") != "disabled":
             _refuse("`tool_choice` that forces a call beside `thinking`")
         if forces and not tools:
             _refuse("`tool_choice` without tools")
@@ -231,29 +251,23 @@ class ConverseEncoder(Encoder):
             return mapping(own["native"])
         if valid_name(tool.name) != tool.name:
             _refuse(f"tool named {tool.name[:80]!r}: a name is up to 64 letters, digits, _ and -")
-        schema = self._enforceable(tool.schema, tool.name) if tool.strict else tool.schema
         spec = only_set(
             name=tool.name,
             description=tool.description if tool.description.strip() else None,
-            inputSchema={"json": {"type": "object", **schema}},
+            inputSchema={"json": {"type": "object", **tool.schema}},
             strict=tool.strict or None,
         )
         return {"toolSpec": spec}
 
     def _format(self) -> Json | None:
         wanted = self.request.response_format
-        if wanted is None:
-            return None
         if not isinstance(wanted, Schema):
-            _refuse("plain 'json' mode, so give `response_format` a type")
-        schema = encode(self._enforceable(wanted.schema, wanted.name)).decode()
+            return None
+        schema = encode(wanted.schema).decode()
         return {
             "type": "json_schema",
             "structure": {"jsonSchema": {"name": wanted.name, "schema": schema}},
         }
-
-    def _enforceable(self, schema: Mapping[str, Any], name: str) -> Mapping[str, Any]:
-        return enforceable(schema, name) if self._family.is_claude else schema
 
 
 def _has(blocks: list[Json], kind: str) -> bool:

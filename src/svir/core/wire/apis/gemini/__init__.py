@@ -4,15 +4,19 @@ import re
 from collections.abc import Mapping
 from typing import ClassVar
 
-from svir.core.model.request import Request
+from svir.core.errors import UnsupportedError
 from svir.core.wire.apis.gemini.decode_reply import GeminiReader
 from svir.core.wire.apis.gemini.embedders import BatchEmbedder, ContentEmbedder, PredictEmbedder
 from svir.core.wire.apis.gemini.encode_request import GeminiEncoder
 from svir.core.wire.encode.api import Api, Outgoing, Target, path_segment
 from svir.core.wire.encode.embedder import Embedder
+from svir.core.wire.encode.fit.fitting import Fitting
 from svir.core.wire.read.listings import Listing
 
-_PASTED = re.compile(r"/models(/[^/]*)?$")
+_PASTED = re.compile(r"/(models|endpoints)(/[^/]*)?$")
+_TUNED_ON_VERTEX = re.compile(
+    r"(?:(projects/[\w-]+/locations/[\w-]+/)?endpoints/|(?=\d+$))([\w-]+)"
+)
 _OF_A_PROJECT = re.compile(r"/projects/[^/]+/locations/[^/]+")
 _PAGES = ("nextPageToken", "pageToken")
 
@@ -28,17 +32,31 @@ class Gemini(Api):
     key_variables = ("GOOGLE_API_KEY", "GEMINI_API_KEY")
     header_variables: ClassVar[Mapping[str, str]] = {}
 
-    def encode(self, request: Request, target: Target, avoid: frozenset[str]) -> Outgoing:
-        path = f"{_path_of(request.model)}:streamGenerateContent?alt=sse"
-        return GeminiEncoder(request, target, avoid).outgoing(path)
+    def write(self, fitting: Fitting) -> Outgoing:
+        path = _path_of(fitting.request.model, fitting.target)
+        return GeminiEncoder(fitting).outgoing(f"{path}:streamGenerateContent?alt=sse")
 
     def embedder(self, model: str, target: Target) -> Embedder:
-        path, name = _path_of(model), _bare(model)
-        if not target.is_vertex:
-            return BatchEmbedder(path, name)
-        if name.startswith("gemini") and not name.endswith("-001"):
+        path, profile = _path_of(model, target), self.profile(target, _bare(model))
+        if profile.embedder == "content":
             return ContentEmbedder(path)
-        return PredictEmbedder(path, most=1 if name.startswith("gemini") else 250)
+        if profile.embedder == "predict":
+            return PredictEmbedder(path, most=profile.texts_in_a_batch)
+        return BatchEmbedder(path, _bare(model))
+
+    def url(self, base: str, path: str) -> str:
+        """A tuned model's endpoint is under the location, and not under a publisher."""
+        if not path.startswith(("/endpoints/", "/projects/")):
+            return base + path
+        location = base.partition("/publishers/")[0]
+        project, _, endpoint = path.partition("/endpoints/")
+        # A model's name may be untrusted, so it cannot choose another project.
+        if not location.endswith(project):
+            raise UnsupportedError(
+                "The `model` is an endpoint of another project or location than the URL's.",
+                sent=False,
+            )
+        return f"{location}/endpoints/{endpoint}"
 
     def provider_at(self, path: str) -> str:
         return (
@@ -67,5 +85,9 @@ def _bare(model: str) -> str:
     return model.removeprefix("publishers/google/").removeprefix("models/")
 
 
-def _path_of(model: str) -> str:
+def _path_of(model: str, target: Target) -> str:
+    if target.is_vertex and (tuned := _TUNED_ON_VERTEX.fullmatch(model)):
+        return f"/{tuned[1] or ''}endpoints/{path_segment(tuned[2])}"
+    if model.startswith("tunedModels/") and not target.is_vertex:
+        return f"/tunedModels/{path_segment(model.removeprefix('tunedModels/'))}"
     return f"/models/{path_segment(_bare(model))}"

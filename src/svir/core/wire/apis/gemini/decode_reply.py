@@ -144,7 +144,7 @@ class GeminiReader(Reader):
         return builder.reasoning(text, source) if source else builder.text(text)
 
     def _announce(self) -> None:
-        """It waits for the chunk's citations, which a relay must write before it ends the part."""
+        """Emit a part's signature. That waits for the citations, which a relay writes first."""
         assert self._unannounced is not None
         self.builder.sign(self._unannounced)
         self.builder.reserve()
@@ -185,9 +185,11 @@ class GeminiReader(Reader):
     def _conclude(self) -> Completion | None:
         if self._raw_finish is None:
             return None
-        return self.builder.finish(
-            FINISHES.get(self._raw_finish, FinishReason.OTHER), self._raw_finish
+        # CONTINUATION ends one request's share of a long answer. Its token is kept in `extra`.
+        otherwise = (
+            FinishReason.LENGTH if self._raw_finish == "CONTINUATION" else FinishReason.OTHER
         )
+        return self.builder.finish(FINISHES.get(self._raw_finish, otherwise), self._raw_finish)
 
 
 def _raise_if_blocked(feedback: Json) -> None:

@@ -10,6 +10,7 @@ from svir.core.model.request import Request
 from svir.core.model.values import Json
 from svir.core.wire.common.fields import only_set
 from svir.core.wire.encode.embedder import Embedder, answer, decoded
+from svir.core.wire.encode.models.profile import Profile
 from svir.core.wire.read.reader import Data
 from svir.core.wire.read.usage import count
 
@@ -43,7 +44,7 @@ class BatchEmbedder(Embedder):
     def __init__(self, path: str, model: str) -> None:
         self.path, self._model = f"{path}:batchEmbedContents", f"models/{model}"
 
-    def body(self, request: Request, texts: list[str], avoid: frozenset[str]) -> Json:
+    def body(self, request: Request, texts: list[str], profile: Profile) -> Json:
         shared = {"model": self._model} | _config(request)
         return {"requests": [shared | {"content": {"parts": [{"text": text}]}} for text in texts]}
 
@@ -58,7 +59,7 @@ class ContentEmbedder(Embedder):
     def __init__(self, path: str) -> None:
         self.path = f"{path}:embedContent"
 
-    def body(self, request: Request, texts: list[str], avoid: frozenset[str]) -> Json:
+    def body(self, request: Request, texts: list[str], profile: Profile) -> Json:
         content = {"parts": [{"text": texts[0]}]}
         return only_set(content=content, embedContentConfig=_config(request) or None)
 
@@ -73,7 +74,7 @@ class PredictEmbedder(Embedder):
     def __init__(self, path: str, most: int) -> None:
         self.path, self.most = f"{path}:predict", most
 
-    def body(self, request: Request, texts: list[str], avoid: frozenset[str]) -> Json:
+    def body(self, request: Request, texts: list[str], profile: Profile) -> Json:
         parameters = only_set(autoTruncate=False, outputDimensionality=request.dimensions)
         task = only_set(task_type=request.extra.get("taskType"))
         return {"instances": [{"content": text} | task for text in texts], "parameters": parameters}

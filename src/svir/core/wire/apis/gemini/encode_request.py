@@ -1,7 +1,6 @@
 """A request as a Gemini body."""
 
 import mimetypes
-import re
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -23,30 +22,28 @@ from svir.core.model.parts import (
 from svir.core.model.schema import Schema
 from svir.core.model.tool import Tool
 from svir.core.model.values import Json
-from svir.core.wire.common.fields import PDF, mapping, only_set
+from svir.core.wire.common.fields import listed, mapping, only_set
 from svir.core.wire.encode.encoder import (
     Encoder,
     attached_to,
     base64_of,
     fenced,
     inline_image,
+    media_type_of,
+    merged,
     misplaced,
 )
 from svir.core.wire.encode.history import (
     GO_ON,
     OPENING,
     arguments_of,
+    is_json_object,
     valid_name,
     with_results_after_calls,
 )
 
 # What Google documents for a call that Gemini did not make: "skip_thought_signature_validator".
 _FOREIGN_SIGNATURE = "c2tpcF90aG91Z2h0X3NpZ25hdHVyZV92YWxpZGF0b3I="
-_BEFORE_3 = re.compile(r"gemini-[12]\b")
-_NO_MINIMAL_LEVEL = re.compile(r"gemini-3\.8-flash|gemini-3[\d.]*-pro")
-_BUDGETS = {"none": 0, "minimal": 512, "low": 1024, "medium": 8192}
-_BUDGETS |= dict.fromkeys(("high", "xhigh", "max"), 24_576)
-_LEVELS = {"none": "MINIMAL", "max": "XHIGH"}
 _MODES = {"auto": "AUTO", "none": "NONE", "required": "ANY"}
 
 
@@ -54,25 +51,32 @@ class GeminiEncoder(Encoder):
     api = "gemini"
 
     def body(self) -> Json:
-        request, tools = self.request, self.tools()
-        self._is_before_3 = bool(_BEFORE_3.search(request.model))
+        tools = self.tools()
         functions = [tool for tool in tools if "native" not in self.own(tool)]
         natives = [own["native"] for own in map(self.own, tools) if "native" in own]
-        if functions and request.response_format and self._is_before_3:
-            raise UnsupportedError(
-                "Before Gemini 3, a request cannot have both `tools` and a `response_format`.",
-                sent=False,
-            )
-        self.drop(*["parallel_tool_calls"] * self.passthrough.one_call_at_a_time)
-        declared = [{"functionDeclarations": [*map(_declared, functions)]}] if functions else []
+        self.drop(*["parallel_tool_calls"] * self.fit.one_call_at_a_time)
+        declared = [self.with_passthrough_fields(tool, _declared(tool)) for tool in functions]
+        config = self._tool_config(functions)
+        if functions and natives and self.profile.flags_server_tools:
+            config["includeServerSideToolInvocations"] = True
         system = self.system()
-        return only_set(
+        body = only_set(
             contents=self._contents(),
             systemInstruction={"parts": [{"text": system}]} if system else None,
-            tools=declared + natives or None,
-            toolConfig=self._tool_config(functions),
-            generationConfig=self._generation_config() or None,
+            tools=[*([{"functionDeclarations": declared}] if declared else []), *natives] or None,
+            toolConfig=config or None,
+            generationConfig=merged(self.fit.generation_fields, self._generation_config()) or None,
         )
+        return self._with_allowed_names_mapped(merged(self.fit.fields, body))
+
+    def _with_allowed_names_mapped(self, body: Json) -> Json:
+        """A caller's own `allowedFunctionNames` must follow any tools that were renamed."""
+        renamed = self.fit.renamed_tools
+        calling = mapping(mapping(body.get("toolConfig")).get("functionCallingConfig"))
+        if not (renamed and (names := listed(calling.get("allowedFunctionNames")))):
+            return body
+        allowed = {"allowedFunctionNames": [renamed.get(str(name), name) for name in names]}
+        return merged(body, {"toolConfig": {"functionCallingConfig": allowed}})
 
     def _contents(self) -> list[Json]:
         turns: list[Json] = []
@@ -83,13 +87,13 @@ class GeminiEncoder(Encoder):
                 turns.append({"role": "user", "parts": [{"text": OPENING}]})
             # Vertex refuses anything beside the results of calls.
             goes_on = turns and turns[-1]["role"] == role
-            if goes_on and "functionResponse" not in turns[-1]["parts"][0] | parts[0]:
+            if goes_on and not any(map(_is_result, (turns[-1]["parts"][0], parts[0]))):
                 turns[-1]["parts"] += parts
             else:
                 turns.append({"role": role, "parts": parts})
         if not turns or turns[-1]["role"] == "model":
             turns.append({"role": "user", "parts": [{"text": GO_ON}]})
-        for turn in () if self._is_before_3 else turns:
+        for turn in turns if self.profile.needs_signed_calls else ():
             if first := next((part for part in turn["parts"] if "functionCall" in part), None):
                 first.setdefault("thoughtSignature", _FOREIGN_SIGNATURE)
         return turns
@@ -125,14 +129,20 @@ class GeminiEncoder(Encoder):
         for call in calls:
             result, message = waiting[call.id].popleft()
             self.pass_over(result, result.content)
-            response = {"error" if result.is_error else "output": result.content}
-            responses.append({"functionResponse": self._named(call) | {"response": response}})
+            written = {"functionResponse": self._named(call) | {"response": self._response(result)}}
+            responses.append(self.with_passthrough_fields(result, written))
             if result.attachments:
                 attached.append({"text": attached_to(f"{call.id} ({call.name})")})
                 attached += [self._attachment(each, message) for each in result.attachments]
         responses += [self._attachment(p, m) for p, m in results if not isinstance(p, ToolResult)]
         yield "user", responses
         yield "user", attached
+
+    def _response(self, result: ToolResult) -> object:
+        # A layer may have rewritten the content since a Gemini caller sent it.
+        if self.own(result).get("response_is_json") and is_json_object(result.content):
+            return msgspec.Raw(result.content)
+        return {"error" if result.is_error else "output": result.content}
 
     def _named(self, call: ToolCall) -> Json:
         """Vertex may refuse an id that it did not issue."""
@@ -149,16 +159,17 @@ class GeminiEncoder(Encoder):
                 raise misplaced(part, message)
             return self._attachment(part, message)
         signed = only_set(thoughtSignature=self.own(part).get("thought_signature"))
+        fields = self.with_passthrough_fields(part, signed)
         if isinstance(part, Text):
             self.citations(part)
-            return {"text": part.text, **signed} if signed or part.text.strip() else None
+            return {"text": part.text, **fields} if signed or part.text.strip() else None
         if not from_the_model:
             raise misplaced(part, message)
         if isinstance(part, ToolCall):
             call = self._named(part) | {"args": msgspec.Raw(arguments_of(part))}
-            return {"functionCall": call, **signed}
+            return merged(fields, {"functionCall": call})
         if signed or (part.source is ReasoningSource.THINKING and self.is_sendable(part)):
-            return {"text": part.text, **({"thought": True} if part.text else {}), **signed}
+            return {"text": part.text, **({"thought": True} if part.text else {}), **fields}
         return None
 
     def _attachment(self, part: Part, message: Message) -> Json:
@@ -166,23 +177,16 @@ class GeminiEncoder(Encoder):
             return dict(self.native(part, message) or {})
         if not isinstance(part, Image | Document | TextFile):
             raise misplaced(part, message)
-        self.pass_over(part)
-        if isinstance(part, TextFile):
-            return {"text": fenced(part)}
-        if inline := (PDF, base64_of(part)) if isinstance(part, Document) else inline_image(part):
-            return {"inlineData": {"mimeType": inline[0], "data": inline[1]}}
-        url = getattr(part, "url", "")
-        media_type = mimetypes.guess_type(url.partition("?")[0])[0] or "image/jpeg"
-        return {"fileData": {"mimeType": media_type, "fileUri": url}}
+        return self.with_passthrough_fields(part, _file(part))
 
-    def _tool_config(self, functions: list[Tool]) -> Json | None:
+    def _tool_config(self, functions: list[Tool]) -> Json:
         choice = self.request.tool_choice
         if not functions:
             if choice not in (None, "auto") and (self.request.tools or choice != "none"):
                 raise UnsupportedError(
                     "On Gemini, `tool_choice` needs functions to choose from.", sent=False
                 )
-            return None
+            return {}
         config: Mapping[str, Any]
         if isinstance(choice, Tool):
             config = {"mode": "ANY", "allowedFunctionNames": [choice.name]}
@@ -190,7 +194,7 @@ class GeminiEncoder(Encoder):
             config = {"mode": "VALIDATED"}
         else:
             config = {"mode": _MODES[choice]} if choice else {}
-        return {"functionCallingConfig": config} if config else None
+        return {"functionCallingConfig": config} if config else {}
 
     def _generation_config(self) -> Json:
         request, wanted = self.request, self.request.response_format
@@ -198,6 +202,7 @@ class GeminiEncoder(Encoder):
             maxOutputTokens=request.max_tokens,
             temperature=request.temperature,
             topP=request.top_p,
+            topK=self.fit.top_k,
             stopSequences=request.stop or None,
             seed=request.seed,
             responseMimeType="application/json" if wanted else None,
@@ -207,17 +212,31 @@ class GeminiEncoder(Encoder):
 
     def _thinking(self) -> Json | None:
         own = mapping(mapping(self.request.extra.get("generationConfig")).get("thinkingConfig"))
-        effort = (self.passthrough.effort or "").lower()
-        if not effort or "thinkingBudget" in own:  # It refuses a budget beside a level.
+        if "thinkingBudget" in own:  # Gemini refuses a budget beside a level.
             return None
-        shown = {"includeThoughts": effort != "none"}
-        if self._is_before_3:
-            if effort not in _BUDGETS:
-                raise UnsupportedError(f"Gemini has no `effort` of {effort[:40]!r}.", sent=False)
-            return shown | {"thinkingBudget": _BUDGETS[effort]}
-        level = _LEVELS.get(effort, effort.upper())
-        too_low = level == "MINIMAL" and _NO_MINIMAL_LEVEL.search(self.request.model)
-        return shown | {"thinkingLevel": "LOW" if too_low else level}
+        fit = self.fit
+        config = only_set(
+            includeThoughts=fit.shows_thinking,
+            thinkingBudget=None if "thinkingLevel" in own else fit.thinking_budget,
+            thinkingLevel=fit.effort and fit.effort.upper(),
+        )
+        return config or None
+
+
+def _is_result(part: Json) -> bool:
+    return "functionResponse" in part
+
+
+def _file(part: Image | Document | TextFile) -> Json:
+    if isinstance(part, TextFile):
+        return {"text": fenced(part)}
+    if isinstance(part, Document):
+        return {"inlineData": {"mimeType": media_type_of(part), "data": base64_of(part)}}
+    if inline := inline_image(part):
+        return {"inlineData": {"mimeType": inline[0], "data": inline[1]}}
+    url = part.url or ""
+    media_type = mimetypes.guess_type(url.partition("?")[0])[0] or "image/jpeg"
+    return {"fileData": {"mimeType": media_type, "fileUri": url}}
 
 
 def _declared(tool: Tool) -> Json:

@@ -1,12 +1,10 @@
 """A request as a Messages body."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 
-from svir.core.errors import UnsupportedError
 from svir.core.model.attachments import Document, Image, TextFile
 from svir.core.model.message import Message
 from svir.core.model.parts import (
@@ -23,7 +21,12 @@ from svir.core.model.parts import (
 from svir.core.model.schema import Schema
 from svir.core.model.tool import Tool
 from svir.core.model.values import Json
-from svir.core.wire.apis.messages.caching import THINKING_BLOCKS, add_marks
+from svir.core.wire.apis.messages.caching import (
+    THINKING_BLOCKS,
+    add_marks,
+    mark_the_last,
+    remove_surplus_marks,
+)
 from svir.core.wire.common.fields import PDF, mapping, only_set
 from svir.core.wire.common.layout import TextBlock
 from svir.core.wire.encode.encoder import (
@@ -35,14 +38,11 @@ from svir.core.wire.encode.encoder import (
     misplaced,
     text_in,
 )
-from svir.core.wire.encode.enforceable import enforceable
-from svir.core.wire.encode.history import CallIds, arguments_of
-from svir.core.wire.encode.passthrough import LOWEST_EFFORTS
+from svir.core.wire.encode.fit.settings import BETA_HEADER, CACHE_MARK
+from svir.core.wire.encode.history import GO_ON, OPENING, CallIds, arguments_of
 
-# What `Messages.refused` may name. The second is followed by a turn's index.
-SYSTEM_TURNS, THINKING_THROUGH, STALE_THINKING = "system turns", "thinking to ", "stale thinking"
-
-_VALID_ID = re.compile(r"[a-zA-Z0-9_-]+")
+_SKIP_STALE_THINKING = {"block_binding": {"prefix_mismatch_behavior": "drop_block"}}
+_BETA_FOR_STALE_THINKING = "thinking-binding-controls-2026-08-01"
 _CHOICES = {"auto": "auto", "none": "none", "required": "any"}
 
 
@@ -50,9 +50,11 @@ class MessagesEncoder(Encoder):
     api = "messages"
 
     def body(self) -> Json:
-        self.refuse_settings("seed")
-        request, effort = self.request, self.passthrough.effort
-        output = only_set(effort=LOWEST_EFFORTS.get(effort or "", effort), format=self._format())
+        request, fit, wanted = self.request, self.fit, self.request.response_format
+        schema = (
+            {"type": "json_schema", "schema": wanted.schema} if isinstance(wanted, Schema) else None
+        )
+        output = only_set(effort=fit.effort, format=schema)
         body = only_set(
             model=request.model,
             system=self._system(),
@@ -63,17 +65,22 @@ class MessagesEncoder(Encoder):
             output_config=output or None,
             temperature=request.temperature,
             top_p=request.top_p,
+            top_k=fit.top_k,
+            thinking=fit.thinking,
             stop_sequences=request.stop or None,
         )
         if body.get("tool_choice", {}).get("type") in (None, "none"):
-            self.passthrough.fields.pop("tool_choice", None)
-        body = merged(self.passthrough.fields, body)
-        if request.cache:
-            add_marks(body, request.cache)
-        if STALE_THINKING in self.avoid:
-            binding = {"block_binding": {"prefix_mismatch_behavior": "drop_block"}}
-            body["thinking"] = {"type": "adaptive", **mapping(body.get("thinking")), **binding}
-            self.headers["anthropic-beta"] = "thinking-binding-controls-2026-08-01"
+            self.fit.fields.pop("tool_choice", None)
+        body = merged(self.fit.fields, body)
+        if remove_surplus_marks(body):
+            fit.adjust("cache marks")
+        if request.cache and self.profile.cache_sections:
+            add_marks(body, request.cache if self.profile.takes_cache_lifetime else True)
+        elif request.cache:
+            self.drop("cache")
+        if self.profile.skips_stale_thinking:
+            body["thinking"] = {"type": "adaptive", **mapping(fit.thinking), **_SKIP_STALE_THINKING}
+            self.headers[BETA_HEADER] = ",".join([*fit.betas, _BETA_FOR_STALE_THINKING])
             self.drop("stale thinking")
         return body
 
@@ -84,31 +91,41 @@ class MessagesEncoder(Encoder):
         return _texts(blocks) if any(details for _, details in blocks) else system
 
     def _turns(self) -> list[Json]:
-        self._ids = CallIds(_VALID_ID, unique=True)
+        self._ids = CallIds(self.profile.call_id, unique=True)
         turns: list[Json] = []
+        role = "user"
         for message in self.messages():
             role = "user" if message.role == "tool" else message.role
             blocks = [block for part in message.parts if (block := self._block(part, message))]
-            if role == "system" and SYSTEM_TURNS in self.avoid:
-                role = "user"
-            if turns and turns[-1]["role"] == role:
-                turns[-1]["content"] += blocks
-                if message.opaque:
-                    turns[-1] = self.with_passthrough_fields(message, turns[-1])
-            elif blocks:
-                turns.append(
-                    self.with_passthrough_fields(message, {"role": role, "content": blocks})
-                )
-        for name in self.avoid:
-            if name.startswith(THINKING_THROUGH):
-                self.drop("signed reasoning")
-                for turn in turns[: int(name.removeprefix(THINKING_THROUGH)) + 1]:
-                    rest = [b for b in turn["content"] if b.get("type") not in THINKING_BLOCKS]
-                    turn["content"] = rest or turn["content"]
-        if turns and turns[-1]["role"] == "assistant":  # A prefill may not end in whitespace.
-            *before, last = turns[-1]["content"]
-            if last.get("type") == "text" and isinstance(last.get("text"), str):
-                turns[-1]["content"] = [*before, {**last, "text": last["text"].rstrip()}]
+            if not turns or turns[-1]["role"] != role:
+                if not blocks:
+                    continue
+                turns.append({"role": role, "content": []})
+            turns[-1]["content"] += blocks
+            if message.opaque and message.opaque.api == self.api:
+                for name, value in self.with_passthrough_fields(message, {}).items():
+                    turns[-1].setdefault(name, value)
+            elif message.opaque:
+                self.pass_over(message)
+                if self.profile.cache_sections and (mark := self.mark_of(message)):
+                    mark_the_last(blocks and turns[-1]["content"], mark)
+        if self.profile.last_stale_turn is not None:
+            self.drop("signed reasoning")
+            for turn in turns[: self.profile.last_stale_turn + 1]:
+                rest = [b for b in turn["content"] if b.get("type") not in THINKING_BLOCKS]
+                turn["content"] = rest or turn["content"]
+        return self._with_a_valid_ending(turns, user_spoke_last=role == "user")
+
+    def _with_a_valid_ending(self, turns: list[Json], *, user_spoke_last: bool) -> list[Json]:
+        if turns and turns[-1]["role"] != "assistant":
+            return turns
+        if user_spoke_last or not turns:  # The user's turn was blank, which the API refuses.
+            text = GO_ON if turns else OPENING
+            self.fit.adjust("empty turn")
+            return [*turns, {"role": "user", "content": [{"type": "text", "text": text}]}]
+        *before, last = turns[-1]["content"]  # A prefill may not end in whitespace.
+        if last.get("type") == "text" and isinstance(last.get("text"), str):
+            turns[-1]["content"] = [*before, {**last, "text": last["text"].rstrip()}]
         return turns
 
     def _block(self, part: Part, message: Message) -> Mapping[str, Any] | None:
@@ -157,10 +174,15 @@ class MessagesEncoder(Encoder):
 
     def _result(self, result: ToolResult, message: Message) -> Json:
         content: object = result.content or ("The tool failed." if result.is_error else "")
+        block: Json = {"type": "tool_result", "tool_use_id": self._ids.of_result(result.call_id)}
         if result.attachments or "layout" in data_of(result):
+            texts = self.blocks(result.content, result)
+            if result.opaque and result.opaque.api != self.api:  # Its mark goes on the whole block.
+                texts = [(result.content, {})]
+                if self.profile.cache_sections and (mark := self.mark_of(result)):
+                    block[CACHE_MARK] = mark
             attached = [self._attachment(each, message) for each in result.attachments]
-            content = [*_texts(self.blocks(result.content, result)), *attached]
-        block = {"type": "tool_result", "tool_use_id": self._ids.of_result(result.call_id)}
+            content = [*_texts(texts), *attached]
         return block | (
             {"content": content, "is_error": True} if result.is_error else {"content": content}
         )
@@ -171,7 +193,7 @@ class MessagesEncoder(Encoder):
             return self.with_passthrough_fields(
                 part, {"type": "redacted_thinking", "data": own["redacted"]}
             )
-        welcome = self.rules.unsigned_reasoning and part.source is ReasoningSource.THINKING
+        welcome = self.profile.takes_unsigned_reasoning and part.source is ReasoningSource.THINKING
         if "signature" not in own and not (welcome and self.is_sendable(part)):
             return None
         block = {"type": "thinking", "thinking": part.text, "signature": own.get("signature", "")}
@@ -181,19 +203,17 @@ class MessagesEncoder(Encoder):
         own = self.own(tool)
         if "native" in own:
             return mapping(own["native"])
-        enforced = tool.strict and not own.get("verbatim")
-        schema = enforceable(tool.schema, tool.name) if enforced else tool.schema
         written = only_set(
             name=tool.name,
             description=tool.description or None,
-            input_schema={"type": "object", **schema},
+            input_schema={"type": "object", **tool.schema},
             strict=tool.strict or None,
         )
         return self.with_passthrough_fields(tool, written)
 
     def _tool_choice(self) -> Json | None:
-        choice, serial = self.tool_choice(), self.passthrough.one_call_at_a_time
-        if not choice and self.has_tools() and (serial or "tool_choice" in self.passthrough.fields):
+        choice, serial = self.tool_choice(), self.fit.one_call_at_a_time
+        if not choice and self.has_tools() and (serial or "tool_choice" in self.fit.fields):
             choice = "auto"
         if isinstance(choice, Tool):
             written: Json = {"type": "tool", "name": choice.name}
@@ -204,20 +224,6 @@ class MessagesEncoder(Encoder):
         return written | (
             {"disable_parallel_tool_use": True} if serial and choice != "none" else {}
         )
-
-    def _format(self) -> Json | None:
-        wanted, opaque = self.request.response_format, self.request.opaque
-        if isinstance(wanted, Schema):
-            verbatim = opaque and opaque.api == self.api and opaque.data.get("verbatim")
-            schema = wanted.schema if verbatim else enforceable(wanted.schema, wanted.name)
-            return {"type": "json_schema", "schema": schema}
-        if wanted:
-            raise UnsupportedError(
-                "The Messages API has no plain 'json' mode. Give response_format a type or a "
-                "Schema.",
-                sent=False,
-            )
-        return None
 
 
 def _texts(blocks: list[TextBlock]) -> list[Json]:

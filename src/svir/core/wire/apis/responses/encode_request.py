@@ -1,6 +1,5 @@
 """A request as a Responses body."""
 
-import re
 from collections.abc import Iterator, Mapping
 from hashlib import sha256
 from itertools import groupby
@@ -24,14 +23,21 @@ from svir.core.model.schema import Schema
 from svir.core.model.tool import Tool
 from svir.core.model.values import Json
 from svir.core.wire.common import custom_tools
-from svir.core.wire.common.fields import PDF, mapping, only_set, type_of
+from svir.core.wire.common.fields import mapping, only_set, type_of
 from svir.core.wire.common.layout import TextBlock
-from svir.core.wire.encode.encoder import Encoder, data_url, fenced, image_url, merged, misplaced
-from svir.core.wire.encode.history import CallIds, arguments_of
+from svir.core.wire.encode.encoder import (
+    Encoder,
+    data_url,
+    fenced,
+    image_url,
+    media_type_of,
+    merged,
+    misplaced,
+)
+from svir.core.wire.encode.history import OPENING, CallIds, arguments_of
 
 ENCRYPTED_REASONING = "reasoning.encrypted_content"
 
-_VALID_ID = re.compile(r".{1,64}", re.DOTALL)
 _PLAIN_KINDS = {
     ReasoningSource.SUMMARY: "summary_text",
     ReasoningSource.REASONING_TEXT: "reasoning_text",
@@ -42,37 +48,46 @@ class ResponsesEncoder(Encoder):
     api = "responses"
 
     def body(self) -> Json:
-        self.refuse_settings("stop", "seed")
-        request, fields, effort = self.request, self.passthrough.fields, self.passthrough.effort
+        request, fields, effort = self.request, self.fit.fields, self.fit.effort
         system = self.blocks(request.system, request) if request.system else []
         as_turns = any(details for _, details in system)
+        self._tools_by_item: dict[object, list[Tool]] = {}
+        for tool in self.tools():
+            self._tools_by_item.setdefault(self.own(tool).get("added"), []).append(tool)
         tools = list(self._tools())
+        items = [*_system_turns(system if as_turns else []), *self._items()]
+        if not items and not (self.has_state_on_the_server or "prompt" in request.extra):
+            items.append({"role": "user", "content": OPENING})
+        summary = "auto" if self.fit.shows_thinking else None
         include = fields.pop("include", None)
         include = include if isinstance(include, list) else []
-        if "include" not in self.avoid:
+        if not self.profile.lacks("include"):
             include = [*include, ENCRYPTED_REASONING]
         body = only_set(
             model=request.model,
             instructions=None if as_turns else request.system or None,
-            input=[*_system_turns(system if as_turns else []), *self._items()],
+            input=items,
             stream=True,
             store=False,
             tools=tools or None,
             tool_choice=self._tool_choice(),
-            parallel_tool_calls=False if tools and self.passthrough.one_call_at_a_time else None,
+            parallel_tool_calls=False if tools and self.fit.one_call_at_a_time else None,
             text={"format": _format(request.response_format)} if request.response_format else None,
             max_output_tokens=request.max_tokens,
             temperature=request.temperature,
             top_p=request.top_p,
-            reasoning={"effort": effort} if effort else None,
+            reasoning=only_set(effort=effort, summary=summary) or None,
             include=include or None,
         )
+        if "summary" in mapping(fields.get("reasoning")) and self.profile.lacks("summary"):
+            fields["reasoning"] = {k: v for k, v in fields["reasoning"].items() if k != "summary"}
+            self.fit.adjust("reasoning.summary")
         if "tool_choice" in body and "type" in mapping(fields.get("tool_choice")):
             del fields["tool_choice"]  # A layer has set another.
         return merged(fields, body)
 
     def _items(self) -> Iterator[Mapping[str, Any]]:
-        self._ids, self._custom_ids = CallIds(_VALID_ID, unique=True), set[str]()
+        self._ids, self._custom_ids = CallIds(self.profile.call_id, unique=True), set[str]()
         for message in self.messages():
             if message.role == "assistant":
                 yield from self._assistant(message)
@@ -109,7 +124,11 @@ class ResponsesEncoder(Encoder):
                 )
                 return {"detail": "auto"} | image
             case Document(name=name):
-                file = {"type": "input_file", "filename": name, "file_data": data_url(part, PDF)}
+                file = {
+                    "type": "input_file",
+                    "filename": name,
+                    "file_data": data_url(part, media_type_of(part)),
+                }
                 return self.with_passthrough_fields(part, file)
             case Native():
                 return self.native(part, message) or {}
@@ -184,15 +203,16 @@ class ResponsesEncoder(Encoder):
         said = self.with_passthrough_fields(
             part, {"type": "refusal", "refusal": part.text} if own.get("refusal") else said
         )
-        if id and before.get("id") == id and isinstance(before.get("content"), list):
-            before["content"] = [*before["content"], said]
+        # A native item's content is a frozen list, and is never added to.
+        if id and before.get("id") == id and type(before.get("content")) is list:
+            before["content"].append(said)
             return None
         return {"status": "completed"} | item | {"id": id or _id("msg", part), "content": [said]}
 
     def _plain_reasoning(self, part: Reasoning) -> Json | None:
         # Without its encrypted content, OpenAI looks a reasoning item up by id, and none is stored.
         kind = _PLAIN_KINDS.get(part.source)
-        if not (kind and self.rules.unsigned_reasoning and self.is_sendable(part)):
+        if not (kind and self.profile.takes_unsigned_reasoning and self.is_sendable(part)):
             return None
         item: Json = {"type": "reasoning", "id": _id("rs", part), "summary": []}
         for text, details in self.blocks(part.text, part):
@@ -202,8 +222,9 @@ class ResponsesEncoder(Encoder):
         return self.with_passthrough_fields(part, item)
 
     def _tools(self, added: object = None) -> Iterator[Mapping[str, Any]]:
-        """Those of the request itself, or those that the input item with this number `added`."""
-        tools = [tool for tool in self.tools() if self.own(tool).get("added") == added]
+        """Yield the request's own tools, or those that the input item with this number added."""
+        tools = self._tools_by_item.pop(added, [])
+        # A namespace's tools share one object, which `groupby` knows by identity at no cost.
         for namespace, run in groupby(tools, lambda tool: self.own(tool).get("namespace")):
             written = [self._tool(tool) for tool in run]
             yield from [{**mapping(namespace), "tools": written}] if namespace else written
@@ -216,9 +237,9 @@ class ResponsesEncoder(Encoder):
             type="function",
             name=own.get("name") or tool.name,
             description=tool.description or None,
-            parameters=self.schema(tool),
+            parameters=tool.schema,
             # Left out, it means that the server makes the schema strict.
-            strict=None if own.get("strict_unsaid") else self.strict(tool),
+            strict=None if own.get("strict_unsaid") else tool.strict,
         )
         return self.with_passthrough_fields(tool, function)
 

@@ -19,7 +19,7 @@ _FORMATS = (
 
 
 def enforceable(schema: Mapping[str, Any], name: str) -> Json:
-    """Keywords such as `minimum` move to the description, where the model still reads them."""
+    """Move keywords such as `minimum` to the description, where the model still reads them."""
     try:
         TopologicalSorter(dict(_references(schema))).prepare()
     except CycleError:
@@ -34,9 +34,12 @@ def enforceable(schema: Mapping[str, Any], name: str) -> Json:
 def _enforceable_node(node: Json, where: str) -> Json:
     if "oneOf" in node:
         node["anyOf"] = node.pop("oneOf")
-    if isinstance(node.get("enum"), list) and isinstance(
-        node.get("type"), list
-    ):  # It refuses the two together.
+    # A subschema must not move to the description, where each level would escape it once more.
+    if isinstance(leading := node.pop("prefixItems", None), list):
+        rest = [node["items"]] if isinstance(node.get("items"), Mapping) else []
+        node["items"] = {"anyOf": [*leading, *rest]}
+    # Anthropic refuses an `enum` beside a list of types.
+    if isinstance(node.get("enum"), list) and isinstance(node.get("type"), list):
         del node["type"]
         node["anyOf"] = list(_by_type(node.pop("enum")))
     if node.get("type") == "object" and node.setdefault("additionalProperties", False):
@@ -66,7 +69,7 @@ def _enforced(keyword: str, value: object) -> bool:
 
 
 def _references(schema: Mapping[str, Any]) -> Iterator[tuple[str, set[str]]]:
-    """Each place that can be referred to, with the places that it refers to."""
+    """Yield each place that can be referred to, with the places that it refers to."""
     root = dict(schema)
     for section in ("$defs", "definitions"):
         if isinstance(definitions := root.pop(section, None), Mapping):

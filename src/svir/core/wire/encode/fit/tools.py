@@ -1,0 +1,143 @@
+"""Fitting tools: their names, their schemas, strict mode and `tool_choice`."""
+
+import re
+from dataclasses import replace
+from hashlib import sha256
+
+from svir.core.errors import UnsupportedError
+from svir.core.model.message import Message
+from svir.core.model.parts import ToolCall, data_of
+from svir.core.model.schema import is_strict
+from svir.core.model.tool import Tool
+from svir.core.wire.encode.fit.enforceable import enforceable
+from svir.core.wire.encode.fit.fitting import Fitting
+from svir.core.wire.encode.fit.schemas import tidied, with_merged_root
+
+_NOT_PORTABLE = re.compile(r"[^a-zA-Z0-9_]")
+_KEPT_AT_EACH_END = 26
+
+
+def fit_tools(fit: Fitting) -> None:
+    if not fit.request.tools:
+        return
+    profile = fit.profile
+    tools: list[Tool] = []
+    seen: set[str] = set()
+    renamed: dict[str, str] = {}
+    strict_tools = 0
+    for tool in fit.request.tools:
+        if _goes_as_written(tool, fit.api):
+            tools.append(tool)
+            continue
+        if tool.name in seen and not profile.takes_repeated_tools:
+            fit.adjust("repeated tools")
+            continue
+        seen.add(tool.name)
+        most = profile.most_strict_tools
+        fitted = _with_fitted_schema(fit, tool, may_be_strict=most is None or strict_tools < most)
+        strict_tools += fitted.strict
+        if fit.target.reads_reply and not profile.tool_name.fullmatch(tool.name):
+            renamed[tool.name] = _portable_name(tool.name)
+            fitted = replace(fitted, name=renamed[tool.name])
+        tools.append(fitted)
+    fit.change(tools=tuple(tools))
+    if renamed:
+        _rename_uses(fit, renamed)
+
+
+def _goes_as_written(tool: Tool, api: str) -> bool:
+    if tool.opaque is None:
+        return False
+    data = tool.opaque.data
+    return "native" in data or (tool.opaque.api == api and "custom" in data)
+
+
+def _with_fitted_schema(fit: Fitting, tool: Tool, *, may_be_strict: bool) -> Tool:
+    profile, schema = fit.profile, tool.schema
+    if profile.needs_object_root:
+        schema = with_merged_root(schema)
+    if profile.needs_complete_schemas and "type" not in schema:
+        schema = {"type": "object", **schema}
+    schema = tidied(schema, profile)
+    if schema is not tool.schema:
+        fit.adjust("tool schemas")
+    strict = tool.strict and may_be_strict
+    was_written_for_it = fit.api == "messages" and data_of(tool).get("verbatim")
+    if strict and (fit.api == "messages" or profile.is_claude) and not was_written_for_it:
+        try:
+            schema = enforceable(schema, tool.name)
+        except UnsupportedError:
+            strict = False
+    elif strict and fit.api in ("chat", "responses"):
+        # Strict mode asks more of a schema on OpenAI's APIs than on the others.
+        is_foreign = tool.opaque is not None and tool.opaque.api != fit.api
+        strict = not (is_foreign or schema is not tool.schema) or is_strict(schema)
+    if strict != tool.strict:
+        fit.adjust("strict")
+    is_unchanged = schema is tool.schema and strict == tool.strict
+    return tool if is_unchanged else replace(tool, schema=schema, strict=strict)
+
+
+def _portable_name(name: str) -> str:
+    """Return a name that every vendor takes. It is the same in each turn, to keep the cache."""
+    digest = sha256(name.encode(errors="replace")).hexdigest()[:8]
+    if len(name) > 2 * _KEPT_AT_EACH_END:  # An MCP tool's own name is at the end.
+        name = f"{name[:_KEPT_AT_EACH_END]}_{name[-_KEPT_AT_EACH_END:]}"
+    name = _NOT_PORTABLE.sub("_", name)
+    return f"{'' if name[0].isalpha() else 't'}{name}_{digest}"
+
+
+def _rename_uses(fit: Fitting, renamed: dict[str, str]) -> None:
+    def with_new_names(message: Message) -> Message:
+        if message.role != "assistant":
+            return message
+        parts = [
+            replace(part, name=renamed[part.name])
+            if isinstance(part, ToolCall) and part.name in renamed
+            else part
+            for part in message.parts
+        ]
+        return replace(message, parts=parts)
+
+    choice = fit.request.tool_choice
+    if isinstance(choice, Tool) and choice.name in renamed:
+        choice = replace(choice, name=renamed[choice.name])
+    fit.renamed_tools = renamed
+    fit.emulation.tool_names = {new: old for old, new in renamed.items()}
+    messages = tuple(map(with_new_names, fit.request.messages))
+    fit.adjust("tool names", messages=messages, tool_choice=choice)
+
+
+def fit_tool_choice(fit: Fitting) -> None:
+    request, profile, choice = fit.request, fit.profile, fit.request.tool_choice
+    if fit.is_from_another_api:
+        _keep_a_ban_on_parallel_calls(fit)
+    if choice == "none" and request.tools and not profile.takes_tool_choice_none:
+        fit.adjust("tool_choice", tools=(), tool_choice=None)
+    is_refused = profile.forced_tools == "never" or (
+        profile.forced_tools == "without_thinking" and fit.thinks
+    )
+    if not (fit.forces_a_call and is_refused and request.tools):
+        return
+    if not isinstance(choice, Tool):
+        fit.instruct("tool_choice", "You must answer by calling one of the tools.")
+    elif any(tool.name == choice.name for tool in request.tools):
+        fit.instruct("tool_choice", f"You must answer by calling the tool {choice.name}.")
+    else:
+        raise UnsupportedError(
+            f"`tool_choice` names {choice.name[:80]!r}, which is not one of the tools.", sent=False
+        )
+    fit.change(tool_choice="auto")
+
+
+def _keep_a_ban_on_parallel_calls(fit: Fitting) -> None:
+    if fit.spare.get("parallel_tool_calls") is False:
+        del fit.spare["parallel_tool_calls"]
+    elif fit.spare.get("tool_choice") == {"disable_parallel_tool_use": True}:
+        del fit.spare["tool_choice"]
+    else:
+        return
+    if fit.profile.lacks("parallel_tool_calls"):
+        fit.adjust("parallel_tool_calls")
+    else:
+        fit.one_call_at_a_time = True
