@@ -135,6 +135,13 @@ async def test_every_chunk_has_a_part_and_the_last_has_the_finish_and_the_usage(
     }
 
 
+async def test_the_counts_add_up_when_a_server_reports_more_reasoning_than_output():
+    done = answer().replace(usage=Usage(input=10, output=16, reasoning=17))
+    async with http_client(FakeService(done)) as http:
+        usage = (await post(http, False)).json()["usageMetadata"]
+    assert (usage["candidatesTokenCount"], usage["thoughtsTokenCount"]) == (0, 16)
+
+
 async def test_calls_go_out_whole_and_together_and_never_from_an_answer_that_breaks():
     steps = [
         ToolCallDelta(index=0, id="a", name="tide", arguments='{\r\n"port":'),

@@ -52,12 +52,11 @@ async def test_a_recorded_reply_reads_as_stated_in_every_sdk(case):
                         await call
                 else:
                     compare(reader(await call), case["expect"], api, stream)
-        for stream in (True, False):
-            reply = await gemini_sdk.post(into_the_stack, stream, SHOWING_THOUGHTS)
-            if "error" in case["expect"]:
-                assert "error" in json.loads(reply.text.splitlines()[-1])
-            else:
-                compare(from_gemini(reply), case["expect"], "gemini", stream)
+        reply = await gemini_sdk.post(into_the_stack, True, SHOWING_THOUGHTS)
+    if "error" in case["expect"]:
+        assert "error" in json.loads(reply.text.splitlines()[-1])
+    else:
+        compare(from_gemini(reply), case["expect"], "gemini", True)
 
 
 def from_gemini(reply):

@@ -80,20 +80,23 @@ class ConverseWriter(Writer):
         reason = next(
             (raw for raw, each in converse.FINISHES.items() if each is done.finish), "other"
         )
-        message = {"role": "assistant", "content": [_whole(block) for block in self.blocks]}
+        message = {"role": "assistant", "content": [self._whole(block) for block in self.blocks]}
         body = {"output": {"message": message}, "stopReason": reason}
         if usage := done.usage:
             uncached = usage.input - (usage.cache_read or 0) - (usage.cache_write or 0)
             return body | {"usage": self.report(usage, converse.USAGE, (), input=uncached)}
         return body
 
-
-def _whole(block: Block) -> object:
-    if block.kind == "call":
-        return {"toolUse": {"toolUseId": block.call_id, "name": block.name, "input": _input(block)}}
-    if block.kind == "reasoning":
-        return {"reasoningContent": {"reasoningText": {"text": block.text}}}
-    return block.data or {"text": block.text}
+    def _whole(self, block: Block) -> object:
+        if block.kind == "call":
+            use = {"toolUseId": block.call_id, "name": block.name, "input": _input(block)}
+            return {"toolUse": use}
+        if block.kind != "reasoning":
+            return block.data or {"text": block.text}
+        if redacted := self._own(block, "redacted"):
+            return {"reasoningContent": {"redactedContent": redacted}}
+        text = only_set(text=block.text, signature=self._own(block, "signature"))
+        return {"reasoningContent": {"reasoningText": text}}
 
 
 def _input(call: Block) -> object:

@@ -8,11 +8,14 @@ from typing import cast
 import h11
 
 Handler = Callable[["ServerConnection", str, str, dict[str, str], bytes], Awaitable[None]]
-"""It takes the connection, the method, the target, the headers and the body."""
+"""Serves one request, given the connection, method, target, headers and body."""
 
 
 class ServerConnection(asyncio.Protocol):
-    """A protocol rather than a stream, so that a client that leaves ends even a stalled reply."""
+    """Serves one connection's requests in turn.
+
+    This is a protocol rather than a stream, so that even a stalled reply ends if its client leaves.
+    """
 
     def __init__(self, handle: Handler, opened: Callable[["ServerConnection"], None]) -> None:
         self._handle = handle

@@ -153,7 +153,7 @@ class FakeServer:
                 connection.transport.close()
             else:
                 await self._play(connection, _as_reply(script), request)
-        except Exception as error:  # The client sees only a cut, which a layer may hide.
+        except Exception as error:  # The client sees only a closed connection.
             self._mistakes.append(error)
             connection.transport.close()
 
@@ -217,7 +217,7 @@ class FakeServer:
 
 
 def _route(request: ReceivedRequest) -> str:
-    """The last word of its path."""
+    """Return the last word of the request's path, which names the operation."""
     return re.split("[/:]", request.path.partition("?")[0])[-1]
 
 

@@ -13,7 +13,7 @@ _DIMENSIONS = 256
 def with_vectors(
     steps: Iterable[Event | float | Exception], texts: Sequence[str], dimensions: int | None
 ) -> list[Event | float | Exception]:
-    """A script's pauses and errors, and then vectors: its completion's, or else made-up ones."""
+    """Keep a script's pauses and errors, and end it with its own vectors or with made-up ones."""
     kept: list[Event | float | Exception] = []
     for step in steps:
         if isinstance(step, Completed):

@@ -127,6 +127,15 @@ def test_googles_dialect_becomes_json_schema(dialect, expected):
     assert request.tools[0].schema == request.response_format.schema == expected
 
 
+@pytest.mark.parametrize("schema", [None, {"type": "array", "items": {"title": "a_b", "a_b": 1}}])
+def test_each_way_of_asking_for_json_gives_the_same_request(schema):
+    older = {"response_mime_type": "application/json", "response_json_schema": schema}
+    newer = {"response_format": {"text": {"mime_type": "APPLICATION_JSON", "schema": schema}}}
+    request = read(generationConfig=older)
+    assert request == read(generationConfig=newer)
+    assert request.response_format.schema == schema if schema else request.response_format == "json"
+
+
 def test_property_ordering_becomes_the_order_of_the_properties():
     dialect = {"properties": {"a": {}, "b": {}, "c": {}}, "property_ordering": ["c", "gone", "a"]}
     schema = read(generationConfig={"responseSchema": dialect}).response_format.schema

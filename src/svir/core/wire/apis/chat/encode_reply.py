@@ -27,7 +27,10 @@ _AFTER_A_PIECE = b'},"logprobs":null,"finish_reason":null}]}\n\n'
 
 
 class ChatWriter(Writer):
-    """Signed data and citations come in one chunk at the end, since SDKs merge lists badly."""
+    """Writes each block as deltas of one message.
+
+    Signed data and citations come in one chunk at the end, since SDKs merge lists badly.
+    """
 
     api, id_prefix = "chat", "chatcmpl-"
 

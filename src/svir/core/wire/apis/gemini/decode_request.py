@@ -110,11 +110,16 @@ class GeminiDecoder(Decoder):
 
     def _response_format(self) -> Schema | str | None:
         config = self._config
-        media_type = (config.take("responseMimeType", str) or "text/plain").strip().lower()
-        if media_type not in ("text/plain", "application/json"):
-            raise unsupported(config.path("responseMimeType"), "use application/json or text/plain")
-        if (schema := _schema(config, "responseSchema", "responseJsonSchema")) is None:
-            return "json" if media_type == "application/json" else None
+        wants_json = _wants_json(config, "responseMimeType")
+        schema = _schema(config, "responseSchema", "responseJsonSchema")
+        for each in config.children("responseFormat"):  # The newer way to say the same.
+            text = each.child("text")
+            wants_json |= _wants_json(text, "mimeType")
+            schema = text.take("schema", dict) or schema
+            if each.data.keys() - {"text"}:
+                raise unsupported(each.path(), ONE_ANSWER)
+        if schema is None:
+            return "json" if wants_json else None
         checked = Schema(schema, name="answer").schema  # This refuses one that is too deep.
         return Schema(checked, name="answer", strict=is_strict(checked))
 
@@ -123,6 +128,13 @@ def _role_of(content: Node) -> str:
     if (role := _ROLES.get((content.take("role", str) or "").lower())) is None:
         raise content.invalid("role", "must be user or model")
     return role
+
+
+def _wants_json(node: Node, name: str) -> bool:
+    media_type = (node.take(name, str) or "text/plain").strip().lower().replace("_", "/")
+    if media_type not in ("text/plain", "application/json"):
+        raise unsupported(node.path(name), "use application/json or text/plain")
+    return media_type == "application/json"
 
 
 def _schema(node: Node, in_dialect: str, as_standard: str) -> Json | None:

@@ -208,8 +208,10 @@ class GeminiWriter(Writer):
         return {"groundingChunks": sources, "groundingSupports": supports} if sources else None
 
     def _usage(self, usage: Usage) -> Json:
-        shown = max(usage.output - (usage.reasoning or 0), 0)
-        return self.report(usage, USAGE, _USAGE_EXTRAS, output=shown)
+        """Gemini counts thoughts apart. Some servers report more reasoning than output in all."""
+        thoughts = usage.reasoning and min(usage.reasoning, usage.output)
+        shown = usage.output - (thoughts or 0)
+        return self.report(usage, USAGE, _USAGE_EXTRAS, output=shown, reasoning=thoughts)
 
 
 def _carrier(parts: list[Json]) -> Json:

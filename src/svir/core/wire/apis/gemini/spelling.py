@@ -14,10 +14,11 @@ from svir.core.model.values import Json
 # The keys within these fields are the caller's own, or a schema's.
 _CALLERS_OWN = frozenset({
     "args", "response", "labels", "partMetadata", "parameters", "parametersJsonSchema",
-    "responseSchema", "responseJsonSchema", "jsonSchema",
+    "responseSchema", "responseJsonSchema", "schema",
 })  # fmt: skip
 _LISTS = frozenset({
-    "contents", "parts", "tools", "functionDeclarations", "safetySettings", "requests",
+    "contents", "parts", "tools", "functionDeclarations", "safetySettings", "responseFormat",
+    "requests",
 })  # fmt: skip
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])_([a-z])")
 _LONGEST_NAME = 64

@@ -17,7 +17,7 @@ from svir.core.wire.serve.writer import Block, Failure, Writer, new_id
 _INCOMPLETE = {
     FinishReason.LENGTH: "max_output_tokens",
     FinishReason.CONTENT_FILTER: "content_filter",
-    FinishReason.REFUSAL: "content_filter",  # Its text has gone out unmarked, so only this is left.
+    FinishReason.REFUSAL: "content_filter",  # Unless its text went out as a refusal part.
     FinishReason.OTHER: None,
 }
 _OTHER_REASONS = ("max_messages", "steered", "reasoning_deadline_exceeded")
