@@ -79,7 +79,7 @@ def rewrite(schema: Mapping[str, Any], change: Callable[[Json, str], Json], wher
     """
 
     def child(node: object, name: str) -> object:
-        return rewrite(node, change, name) if isinstance(node, Mapping) else node
+        return rewrite(node, change, name) if isinstance(node, dict) else node
 
     copy = dict(schema)
     for key, value in schema.items():

@@ -9,7 +9,7 @@ from hashlib import sha256
 from svir.core.runtime.forks import PerProcess
 from svir.core.wire.encode.repairs import Repair
 
-_MODELS = 1024
+_MODELS = 256
 _MOST_FOR_A_MODEL = 64
 _SECONDS = 3600  # The model behind a name may be replaced.
 

@@ -3,50 +3,57 @@
 from msgspec import json
 
 from svir.core.model.attachments import Attachment
-from svir.core.model.parts import Native, Text, ToolCall, ToolResult, data_of
+from svir.core.model.parts import Native, Text, ToolCall, ToolResult
 from svir.core.model.request import Request
 from svir.core.model.schema import Schema
 
-# Work is counted in bytes of JSON that Python code walks. This much takes some tens of
-# milliseconds at worst, and is more than a coding agent's tools and an hour of its turns.
-_MOST_ON_THE_LOOP = 256 * 1024
-_FOR_EACH_ITEM = 64
-_TEXT_IS_CHEAPER_BY = 16
+# Work is counted in items: turns, parts, tools and JSON objects. This many take some tens of
+# milliseconds at worst, and are more than a coding agent's tools and some hundreds of its turns.
+_MOST_ITEMS = 2000
+_TEXT_IN_AN_ITEM = 2048
+_ARGUMENTS_IN_AN_ITEM = 64  # Arguments that are not valid JSON are read by Python code.
+_FIELDS_IN_AN_ITEM = 4
 
 
 def needs_a_thread(request: Request) -> bool:
     """Whether the request is large, or has attachments, which may have to be read from files."""
     items = len(request.messages) + len(request.tools) + len(request.stop)
-    room = _MOST_ON_THE_LOOP - _FOR_EACH_ITEM * items
-    if room < 0:
+    if items > _MOST_ITEMS:
         return True
-    texts = len(request.system or "")
-    walked: list[object] = [tool.schema for tool in request.tools]
-    if isinstance(request.response_format, Schema):
-        walked.append(request.response_format.schema)
-    walked += filter(None, map(data_of, (request, *request.tools, *request.messages)))
+    text, arguments = len(request.system or ""), 0
+    opaque = [request.opaque, *[tool.opaque for tool in request.tools]]
+    objects: list[object] = [tool.schema for tool in request.tools]
     for message in request.messages:
-        if (room := room - _FOR_EACH_ITEM * len(message.parts)) < 0:
+        if (items := items + len(message.parts)) > _MOST_ITEMS:
             return True
+        opaque.append(message.opaque)
         for part in message.parts:
             if type(part) is Text:
-                texts += len(part.text)
-                room -= _FOR_EACH_ITEM * len(part.citations)
-            elif isinstance(part, ToolResult):
-                if part.attachments:
-                    return True
-                texts += len(part.content)
-            elif isinstance(part, ToolCall):
-                room -= len(part.arguments)
-            elif isinstance(part, Native):
-                walked.append(part.data)
-            elif isinstance(part, Attachment):
+                text += len(part.text)
+                items += len(part.citations)
+            elif type(part) is ToolCall:
+                arguments += len(part.arguments)
+            elif type(part) is ToolResult and not part.attachments:
+                text += len(part.content)
+            elif isinstance(part, Attachment | ToolResult):
                 return True
-            if opaque := getattr(part, "opaque", None):
-                walked.append(opaque.data)
-    room -= texts // _TEXT_IS_CHEAPER_BY
+            elif isinstance(part, Native):
+                objects.append(part.data)
+            opaque.append(getattr(part, "opaque", None))
+    if isinstance(request.response_format, Schema):
+        objects.append(request.response_format.schema)
+    items += text // _TEXT_IN_AN_ITEM + arguments // _ARGUMENTS_IN_AN_ITEM
+    # One at a time, since many tools may share one large object.
+    for each in objects + [each.data for each in opaque if each is not None]:
+        if (items := items + _items_in(each)) > _MOST_ITEMS:
+            return True
+    return items > _MOST_ITEMS
+
+
+def _items_in(value: object) -> int:
     try:
-        # One at a time, since many tools may share one large object.
-        return room < 0 or any((room := room - len(json.encode(each))) < 0 for each in walked)
+        written = json.encode(value)
     except UnicodeEncodeError:  # The encoder names this fault.
-        return True
+        return 0
+    fields = written.count(b",") // _FIELDS_IN_AN_ITEM
+    return written.count(b"{") + fields + len(written) // _TEXT_IN_AN_ITEM

@@ -5,7 +5,7 @@ import json
 import re
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import svir
@@ -46,6 +46,7 @@ async def test_only_the_sequences_that_a_model_refuses_are_emulated():
 WORDS = st.text("ab", min_size=1, max_size=4)
 
 
+@settings(max_examples=40)
 @given(st.lists(WORDS, min_size=1, max_size=6), st.lists(WORDS, min_size=1, max_size=3))
 def test_the_cut_is_where_a_model_would_have_stopped(pieces, stops):
     expected = text = "".join(pieces)

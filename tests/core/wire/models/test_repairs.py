@@ -44,6 +44,8 @@ async def repaired(api, request, said, path):
      "Invalid max_tokens value, the valid range of max_tokens is [1, 8192]", "max_tokens", 8192),
     ("chat", ask("m", max_tokens=32_000), "max_tokens is too large: 32000. This model supports at "
      "most 16384 completion tokens, whereas you provided 32000.", "max_tokens", 16_384),
+    ("chat", ask("m", max_tokens=64_000),
+     "max_tokens=64000 cannot be greater than max_model_len=32768.", "max_tokens", 32_768),
     ("messages", ask("m", max_tokens=99_000), "max_tokens: 99000 > 64000, which is the maximum "
      "allowed number of output tokens for m", "max_tokens", 64_000),
     ("converse", ask("m", max_tokens=9000), "The maximum tokens you requested exceeds the model "
@@ -146,7 +148,7 @@ async def test_a_repair_that_did_not_cure_the_error_is_not_remembered():
 
 async def test_a_flood_of_names_neither_evicts_a_lesson_nor_stops_a_new_one():
     async with vendor("chat", answer=lacking("stream_options")) as (client, requests):
-        for model in ("before", *map(str, range(1030)), "after"):
+        for model in ("before", *map(str, range(260)), "after"):
             await client.complete(ask(model))
         requests.clear()
         for model in ("before", "after"):

@@ -125,6 +125,20 @@ async def test_a_model_that_cannot_be_forced_is_told_to_call_the_tool():
         await sent(request.replace(tool_choice=Tool("other")), api="messages")
 
 
+async def test_allowed_tools_are_the_only_ones_that_another_api_is_offered():
+    tools = [{"type": "function", "name": name} for name in "abc"]
+    choice = {"type": "allowed_tools", "mode": "required", "tools": tools[1:]}
+    body = from_caller("responses", "m", tools=tools, tool_choice=choice).to_wire("messages")
+    assert [tool["name"] for tool in body["tools"]] == ["b", "c"]
+    assert body["tool_choice"] == {"type": "any"}
+
+
+async def test_gemini_3_on_chat_gets_the_placeholder_signature_for_anothers_call():
+    request = ask("gemini-3-flash").message(CALL).message(Message.tool_result("a", "Noon."))
+    call = at((await sent(request, provider="gcp.gemini")).json, "messages.1.tool_calls.0")
+    assert at(call, "extra_content.google.thought_signature") == "skip_thought_signature_validator"
+
+
 async def test_converse_is_offered_no_tools_in_place_of_the_choice_none():
     request = ask("m", tools=[TIDE], tool_choice="none")
     assert "toolConfig" not in (await sent(request, api="converse")).json
@@ -136,7 +150,7 @@ async def test_converse_is_offered_no_tools_in_place_of_the_choice_none():
 
 @pytest.mark.parametrize(
     ("url", "model", "flag"),
-    [(LOCAL, "gemini-3.1-pro", True), (LOCAL, "gemini-2.5-pro", None), (VERTEX, "gemini-4", None)],
+    [(LOCAL, "gemini-3.1-pro", True), (LOCAL, "gemini-2.5-pro", None), (VERTEX, "gemini-4", True)],
 )
 async def test_geminis_own_tools_beside_functions_come_with_their_flag(url, model, flag):
     request = ask(model, tools=[TIDE, Tool.native("gemini", {"googleSearch": {}})])

@@ -55,6 +55,8 @@ class Api(ABC):
 
     def profile(self, target: Target, model: str = "", repairs: Collection[Repair] = ()) -> Profile:
         profile = profile_for(self.name, target.vendor, model)
+        if not repairs:
+            return profile
         return refined(profile, [(each.column, each.value) for each in repairs])
 
     def embedder(self, model: str, target: Target) -> Embedder:

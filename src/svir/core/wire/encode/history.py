@@ -20,6 +20,8 @@ from svir.core.model.stored import encode
 
 # Turns that are put in where an API demands one that the history lacks.
 OPENING, GO_ON, ACKNOWLEDGEMENT = "Begin.", "Continue.", "OK"
+PLACEHOLDER_SIGNATURE = "skip_thought_signature_validator"
+"""What Google documents as the signature of a call that Gemini did not make."""
 
 _ID_CHARACTERS = string.ascii_letters + string.digits
 _NOT_IN_A_NAME = re.compile(r"[^a-zA-Z0-9_-]")

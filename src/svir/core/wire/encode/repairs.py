@@ -42,9 +42,11 @@ _ABOUT_THE_MODEL: tuple[tuple[str, str, object], ...] = (
      "system_turns", "none"),
     (r"unexpected message role|unknown variant \W*developer|does not support 'developer'",
      "takes_developer_role", False),
-    (r"model does(n't| not) support (the )?tool_?(config\.tool)?choice"
+    (r"model does(n't| not) support (the )?tool_?choice"
      r"|tool_choice.{0,60}not supported for this model", "forced_tools", "never"),
+    (r"missing a thought_signature", "needs_signed_calls", True),
     (r"include_server_side_tool_invocations to use", "flags_server_tools", True),
+    (r"unknown name \W*include_?server_?side", "flags_server_tools", False),
     (r"response_format type is unavailable|json_schema\W* is not supported with this model"
      r"|model does not support response format \W*json_schema", "formats", ("json",)),
     (r"json mode is not enabled|json_object\W* is not supported with this model"
@@ -118,6 +120,7 @@ _NAMES_A_PART = r"\w\[\d+\]|[a-z][./]\d+[./:]"
 _NAMES_THE_LIMIT = r"max\w{0,12}tokens|maximum tokens"
 _HIGHEST = (
     r"\d > (\d{3,7})\b|\[1, ?(\d{3,7})\]|to (\d{3,7}) \(exclusive\)|between 1 and (\d{3,7})\b"
+    r"|greater than max_model_len\D{1,20}(\d{3,7})\b"
     r"|(?:<=|at most|or equal to|limit of|exceed|maximum value(?: \S+ \S+)? is)\W{1,3}(\d{3,7})\b"
 )
 _ROOM = r"context length is (\d{3,8}) tokens.{0,80}?(?:\(|has )(\d{1,8}) (?:in the mess|input tok)"

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from svir.core import errors
 
+_READ_AT_EACH_END = 4096
 _REFUSED = (400, 401, 403, 404, 422)
 # Layers that all teams share act on these, so one team must not cause one with its own text.
 _OF_THE_ACCOUNT = (errors.QuotaExhaustedError, errors.AuthenticationError)
@@ -101,7 +102,7 @@ _MEANINGS = (
         r"|too many tokens: (size limit|total number)|too large for model with \d+"
         # LM Studio, and then other local servers, most of which name their own setting.
         r"|context (the )?overflows|n_keep\b.{0,20}>= n_ctx|reached context length of"
-        r"|(input|prompt|request|sequence|tokens?|length)\b.{0,80}"
+        r"|\b(input|prompt|request|sequence|tokens?|length)\b.{0,80}"
         r"(exceed\w*|(larger|longer|greater|more) than|>)[^.]{0,40}"
         r"\b(max_(seq_len|num_tokens|model_len|input_len\w*|position_embeddings|total_tokens)|n_ctx"
         r"|session_len|(max(imum)?|model) (sequence|input|prompt|context) (length|size|tokens))"
@@ -132,5 +133,7 @@ STATUS_OF_TYPE = {
 
 
 def meaning_of(status: int, codes: Sequence[str], message: str, sent: bytes = b"") -> Meaning:
+    if len(message) > 2 * _READ_AT_EACH_END:  # The middle of a long one quotes the request.
+        message = f"{message[:_READ_AT_EACH_END]}\n{message[-_READ_AT_EACH_END:]}"
     lowered = [code[:200].lower() for code in codes]
     return next(each for each in _MEANINGS if each.fits(status, lowered, message, sent))

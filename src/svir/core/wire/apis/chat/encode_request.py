@@ -34,7 +34,13 @@ from svir.core.wire.encode.encoder import (
     misplaced,
 )
 from svir.core.wire.encode.fit.settings import CACHE_MARK, cache_mark
-from svir.core.wire.encode.history import ACKNOWLEDGEMENT, OPENING, CallIds, arguments_of
+from svir.core.wire.encode.history import (
+    ACKNOWLEDGEMENT,
+    OPENING,
+    PLACEHOLDER_SIGNATURE,
+    CallIds,
+    arguments_of,
+)
 
 _REASONING_FIELDS = (ReasoningSource.REASONING_CONTENT, ReasoningSource.REASONING)
 
@@ -165,6 +171,9 @@ class ChatEncoder(Encoder):
             else:
                 turn[field] = "".join(texts)
         turn = self.with_passthrough_fields(message, turn)
+        if self.profile.needs_signed_calls and "tool_calls" in turn:
+            signed = {"google": {"thought_signature": PLACEHOLDER_SIGNATURE}}
+            turn["tool_calls"][0].setdefault("extra_content", signed)
         needs_reasoning = self.profile.needs_reasoning_with_calls and "tool_calls" in turn
         if needs_reasoning and "reasoning_content" not in turn:
             turn["reasoning_content"] = " "  # Kimi takes an empty one for a missing one.

@@ -1,6 +1,7 @@
 """A request as a Gemini body."""
 
 import mimetypes
+from base64 import b64encode
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -22,7 +23,7 @@ from svir.core.model.parts import (
 from svir.core.model.schema import Schema
 from svir.core.model.tool import Tool
 from svir.core.model.values import Json
-from svir.core.wire.common.fields import listed, mapping, only_set
+from svir.core.wire.common.fields import mapping, only_set
 from svir.core.wire.encode.encoder import (
     Encoder,
     attached_to,
@@ -36,14 +37,14 @@ from svir.core.wire.encode.encoder import (
 from svir.core.wire.encode.history import (
     GO_ON,
     OPENING,
+    PLACEHOLDER_SIGNATURE,
     arguments_of,
     is_json_object,
     valid_name,
     with_results_after_calls,
 )
 
-# What Google documents for a call that Gemini did not make: "skip_thought_signature_validator".
-_FOREIGN_SIGNATURE = "c2tpcF90aG91Z2h0X3NpZ25hdHVyZV92YWxpZGF0b3I="
+_FOREIGN_SIGNATURE = b64encode(PLACEHOLDER_SIGNATURE.encode()).decode()
 _MODES = {"auto": "AUTO", "none": "NONE", "required": "ANY"}
 
 
@@ -67,16 +68,7 @@ class GeminiEncoder(Encoder):
             toolConfig=config or None,
             generationConfig=merged(self.fit.generation_fields, self._generation_config()) or None,
         )
-        return self._with_allowed_names_mapped(merged(self.fit.fields, body))
-
-    def _with_allowed_names_mapped(self, body: Json) -> Json:
-        """A caller's own `allowedFunctionNames` must follow any tools that were renamed."""
-        renamed = self.fit.renamed_tools
-        calling = mapping(mapping(body.get("toolConfig")).get("functionCallingConfig"))
-        if not (renamed and (names := listed(calling.get("allowedFunctionNames")))):
-            return body
-        allowed = {"allowedFunctionNames": [renamed.get(str(name), name) for name in names]}
-        return merged(body, {"toolConfig": {"functionCallingConfig": allowed}})
+        return merged(self.fit.fields, body)
 
     def _contents(self) -> list[Json]:
         turns: list[Json] = []

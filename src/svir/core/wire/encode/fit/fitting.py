@@ -62,7 +62,8 @@ class Fitting:
             del fields[GENERATION_CONFIG]
         for given, kept in ((fields, self.fields), (generation, self.generation_fields)):
             for name, value in given.items():
-                is_spare = self.is_from_another_api or self.profile.lacks(name)
+                is_foreign = self.is_from_another_api and name not in self.profile.shared_fields
+                is_spare = is_foreign or self.profile.lacks(name)
                 (self.spare if is_spare else kept)[name] = value
 
     @property

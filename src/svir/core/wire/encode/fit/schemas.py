@@ -25,12 +25,13 @@ def tidied(schema: Mapping[str, Any], profile: Profile) -> Mapping[str, Any]:
 
     def tidy(node: Json, where: str) -> Json:
         nonlocal has_changed
-        size, items = len(node), node.get("items")
-        if profile.needs_complete_schemas:
-            if node.get("type") == "object" and not node.get("additionalProperties"):
+        kind = node.get("type")
+        if profile.needs_complete_schemas and kind != "string":
+            size, items = len(node), node.get("items")
+            if kind == "object" and not node.get("additionalProperties"):
                 node.setdefault("properties", {})
             complete_array(node, where)
-        has_changed |= len(node) != size or node.get("items") is not items
+            has_changed |= len(node) != size or node.get("items") is not items
         if node.get("required", ()) is None:
             del node["required"]
             has_changed = True

@@ -27,7 +27,9 @@ def fit_max_tokens(fit: Fitting) -> None:
 
 
 def fit_sampling(fit: Fitting) -> None:
-    profile = fit.profile
+    request, profile = fit.request, fit.profile
+    if request.temperature is None and request.top_p is None and request.opaque is None:
+        return
     _fit_top_k(fit)
     temperature, most = fit.request.temperature, profile.most_temperature
     if temperature and most is not None and most < temperature <= HIGHEST_TEMPERATURE:
@@ -122,7 +124,8 @@ def cache_mark(lifetime: bool | str) -> dict[str, object]:
 
 
 def fit_betas(fit: Fitting) -> None:
-    header, profile = fit.request.headers.get(BETA_HEADER, fit.target.betas), fit.profile
+    headers, profile = fit.request.headers, fit.profile
+    header = headers.get(BETA_HEADER, fit.target.betas) if headers else fit.target.betas
     if not header:
         return
     asked = list(dict.fromkeys(filter(None, map(str.strip, header.split(",")))))

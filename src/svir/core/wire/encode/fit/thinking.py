@@ -20,6 +20,7 @@ _BUDGETS = {"none": 0, "minimal": 512, "low": 1024, "medium": 8192}
 _BUDGETS |= dict.fromkeys(("high", "xhigh", "max"), 24_576)
 _EFFORTS_BY_BUDGET = ((4096, "low"), (16_384, "medium"))
 _LEAST_CLAUDE_BUDGET = 1024
+_ROOM_FOR_THE_ANSWER = 8192
 _ON, _OFF = ("adaptive", "enabled"), ("disabled", "between_tools")
 
 
@@ -37,6 +38,9 @@ _NO_WISH = _Wish()
 
 
 def fit_thinking(fit: Fitting) -> None:
+    request = fit.request
+    if not (request.effort or request.opaque or request.extra or fit.profile.thinks_by_default):
+        return
     if fit.api == "gemini":
         _fit_gemini(fit)
     elif fit.api == "messages" or fit.profile.is_claude:
@@ -205,6 +209,10 @@ def _fit_anthropic(fit: Fitting) -> None:
         may_choose = profile.is_claude and "thinking" not in in_extra
         if may_choose and fit.is_from_another_api and fit.effort and not profile.lacks("thinking"):
             fit.thinking = _thinking_for_effort(fit, wish)
+    budget = number_in(fit.thinking, "budget_tokens")
+    if budget and fit.api == "converse" and fit.request.max_tokens is None:
+        limit = int(budget) + _ROOM_FOR_THE_ANSWER  # Bedrock's default may be below the budget.
+        fit.change(max_tokens=min(limit, profile.most_tokens or limit))
     kind = mapping(in_extra.get("thinking", fit.thinking)).get("type")
     fit.thinks = kind in _ON if kind else profile.thinks_by_default
     if kind in _OFF and profile.thinks_by_default and fit.effort in ("xhigh", "max"):

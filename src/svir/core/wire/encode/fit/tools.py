@@ -9,6 +9,7 @@ from svir.core.model.message import Message
 from svir.core.model.parts import ToolCall, data_of
 from svir.core.model.schema import is_strict
 from svir.core.model.tool import Tool
+from svir.core.wire.common.fields import listed, mapping
 from svir.core.wire.encode.fit.enforceable import enforceable
 from svir.core.wire.encode.fit.fitting import Fitting
 from svir.core.wire.encode.fit.schemas import tidied, with_merged_root
@@ -20,6 +21,8 @@ _KEPT_AT_EACH_END = 26
 def fit_tools(fit: Fitting) -> None:
     if not fit.request.tools:
         return
+    if mapping(fit.spare.get("tool_choice")).get("type") == "allowed_tools":
+        _offer_only_the_allowed_tools(fit)
     profile = fit.profile
     tools: list[Tool] = []
     seen: set[str] = set()
@@ -43,6 +46,21 @@ def fit_tools(fit: Fitting) -> None:
     fit.change(tools=tuple(tools))
     if renamed:
         _rename_uses(fit, renamed)
+
+
+def _offer_only_the_allowed_tools(fit: Fitting) -> None:
+    """Emulate OpenAI's `allowed_tools` for another API. Chat nests what Responses does not."""
+    choice = fit.spare["tool_choice"]
+    choice = mapping(choice.get("allowed_tools")) or choice
+    entries = [mapping(each) for each in listed(choice.get("tools"))]
+    names = {
+        str((mapping(each.get(str(each.get("type")))) or each).get("name")) for each in entries
+    }
+    allowed = tuple(tool for tool in fit.request.tools if tool.name in names)
+    if allowed and fit.request.tool_choice is None:  # Or else a layer has made another choice.
+        del fit.spare["tool_choice"]
+        mode = "required" if choice.get("mode") == "required" else "auto"
+        fit.adjust("tool_choice", tools=allowed, tool_choice=mode)
 
 
 def _goes_as_written(tool: Tool, api: str) -> bool:
@@ -112,6 +130,8 @@ def fit_tool_choice(fit: Fitting) -> None:
     request, profile, choice = fit.request, fit.profile, fit.request.tool_choice
     if fit.is_from_another_api:
         _keep_a_ban_on_parallel_calls(fit)
+    if choice is None:
+        return
     if choice == "none" and request.tools and not profile.takes_tool_choice_none:
         fit.adjust("tool_choice", tools=(), tool_choice=None)
     is_refused = profile.forced_tools == "never" or (

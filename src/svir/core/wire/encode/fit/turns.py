@@ -7,7 +7,8 @@ from itertools import groupby
 
 from svir.core.model.attachments import Image
 from svir.core.model.message import Message
-from svir.core.model.parts import Native, Part, Text, ToolCall, ToolResult
+from svir.core.model.parts import PASSTHROUGH, Native, Part, Text, ToolCall, ToolResult
+from svir.core.wire.common.fields import mapping
 from svir.core.wire.encode.fit.fitting import Fitting
 from svir.core.wire.encode.fit.natives import portable
 from svir.core.wire.encode.history import GO_ON
@@ -84,13 +85,21 @@ def _make_system_turns_the_users(fit: Fitting) -> None:
     request = fit.request
     if any(message.role == "system" and message.parts for message in request.messages):
         messages = tuple(
-            Message.user(*message.parts) if message.role == "system" and message.parts else message
+            _as_the_users(message) if message.role == "system" and message.parts else message
             for message in request.messages
         )
         fit.adjust("system turns", messages=messages)
     if fit.profile.system_turns == "none" and request.system:
         messages = (Message.user(request.system), *fit.request.messages)
         fit.adjust("system turns", system=None, messages=messages)
+
+
+def _as_the_users(message: Message) -> Message:
+    opaque = message.opaque
+    if opaque is not None:  # Its passthrough fields may have the role "developer".
+        fields = {k: v for k, v in mapping(opaque.data.get(PASSTHROUGH)).items() if k != "role"}
+        opaque = replace(opaque, data={**opaque.data, PASSTHROUGH: fields})
+    return replace(message, role="user", opaque=opaque)
 
 
 def _with_neighbours_joined(messages: Sequence[Message]) -> Iterator[Message]:

@@ -24,6 +24,8 @@ class Profile:
     """The settings and top-level fields that it refuses, as `field_key` spells them."""
     unknown_part_fields: frozenset[str] = frozenset()
     """The same for the fields of turns, parts and tools."""
+    shared_fields: tuple[str, ...] = ()
+    """The passthrough fields that it takes from a caller of another API, under the same name."""
     least_tokens: int = 1
     most_tokens: int | None = None
     most_temperature: float | None = None

@@ -78,6 +78,7 @@ _OPENAI = (
          needs_plain_patterns=True, needs_the_word_json=True, takes_unsigned_reasoning=False,
          betas=NOTHING),
     _Row(_OPENAI_APIS, on="openai azure.ai.openai",
+         shared_fields=("prompt_cache_key", "prompt_cache_retention", "safety_identifier"),
          unknown_fields=_LOCAL_SAMPLING | field_keys("thinking cache_control input_type")),
     _Row("chat", on=_OPENAI_HOSTS, call_id=re.compile(r".{1,40}", re.DOTALL), most_stops=4),
     _Row("responses", on=_OPENAI_HOSTS, least_tokens=16),
@@ -182,7 +183,8 @@ _ANTHROPIC = (
     _Row(_CLAUDE_APIS, rf"{_CLAUDE}-(4-[678]|5)", most_tokens=128_000, takes_prefill=False),
     _Row(_CLAUDE_APIS, rf"{_CLAUDE}-4-6", efforts=(*_efforts("low", "high"), "max"),
          thinking_types=("adaptive", "enabled", "disabled")),
-    _Row(_CLAUDE_APIS, rf"{_CLAUDE}-4-[67]", system_turns="first"),
+    # Sonnet 5 accepts a later system turn, and then ignores it.
+    _Row(_CLAUDE_APIS, rf"{_CLAUDE}-4-[67]|claude-sonnet-5(?!-\d\b)", system_turns="first"),
     _Row(_CLAUDE_APIS, rf"{_CLAUDE}-(4-[78]|5)", thinking_types=("adaptive", "disabled"),
          unknown_fields=_SAMPLING),
     _Row(_CLAUDE_APIS, rf"{_CLAUDE}-5", thinks_by_default=True),
@@ -201,8 +203,7 @@ _GEMINI = r"(^|models/)gemini-"
 _GOOGLE = (
     _Row(f"{_GOOGLE_APIS} responses", on=_GOOGLE_HOSTS, needs_complete_schemas=True, betas=NOTHING),
     _Row(_OPENAI_APIS, on="gcp.gemini", texts_in_a_batch=100),
-    _Row("gemini", on="gcp.vertex_ai", flags_server_tools=False, embedder="predict",
-         texts_in_a_batch=250),
+    _Row("gemini", on="gcp.vertex_ai", embedder="predict", texts_in_a_batch=250),
     _Row("gemini", _GEMINI, on="gcp.vertex_ai", embedder="content"),
     _Row("gemini", rf"{_GEMINI}.*-001$", on="gcp.vertex_ai", embedder="predict",
          texts_in_a_batch=1),
@@ -222,6 +223,7 @@ _GOOGLE = (
     _Row(_GOOGLE_APIS, rf"{_GEMINI}3-pro", efforts=("low", "high")),
     _Row(_GOOGLE_APIS, rf"{_GEMINI}4-(hydrogen|neon)", efforts=_efforts("low", "xhigh")),
     _Row("gemini", r"gemma-4|gemini-3\.1-flash-lite-image", efforts=("minimal", "high")),
+    _Row("chat", r"gemini-[3-9]", on=_GOOGLE_HOSTS, needs_signed_calls=True),
     _Row(_GOOGLE_APIS, rf"{_GEMINI}(3\.[678]|4)", unknown_fields=_PENALTIES),
 )
 
@@ -279,4 +281,4 @@ def refined(profile: Profile, columns: Iterable[tuple[str, Any]]) -> Profile:
         if isinstance(value, frozenset):
             value |= changes.get(name, getattr(profile, name))
         changes[name] = value
-    return replace(profile, **changes) if changes else profile
+    return replace(profile, **changes)
