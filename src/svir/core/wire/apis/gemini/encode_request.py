@@ -227,7 +227,7 @@ def _file(part: Image | Document | TextFile) -> Json:
     if inline := inline_image(part):
         return {"inlineData": {"mimeType": inline[0], "data": inline[1]}}
     url = part.url or ""
-    media_type = mimetypes.guess_type(url.partition("?")[0])[0] or "image/jpeg"
+    media_type = part.media_type or mimetypes.guess_type(url.partition("?")[0])[0] or "image/jpeg"
     return {"fileData": {"mimeType": media_type, "fileUri": url}}
 
 
