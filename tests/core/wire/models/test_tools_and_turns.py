@@ -128,7 +128,8 @@ async def test_a_model_that_cannot_be_forced_is_told_to_call_the_tool():
 async def test_allowed_tools_are_the_only_ones_that_another_api_is_offered():
     tools = [{"type": "function", "name": name} for name in "abc"]
     choice = {"type": "allowed_tools", "mode": "required", "tools": tools[1:]}
-    body = from_caller("responses", "m", tools=tools, tool_choice=choice).to_wire("messages")
+    request = from_caller("responses", "m", tools=tools, tool_choice=choice)
+    body = (await sent(request, api="messages")).json
     assert [tool["name"] for tool in body["tools"]] == ["b", "c"]
     assert body["tool_choice"] == {"type": "any"}
 

@@ -21,7 +21,8 @@ _KEPT_AT_EACH_END = 26
 def fit_tools(fit: Fitting) -> None:
     if not fit.request.tools:
         return
-    if mapping(fit.spare.get("tool_choice")).get("type") == "allowed_tools":
+    allows_only_some = mapping(fit.spare.get("tool_choice")).get("type") == "allowed_tools"
+    if allows_only_some and fit.target.reads_reply:  # `to_wire` keeps every tool.
         _offer_only_the_allowed_tools(fit)
     profile = fit.profile
     tools: list[Tool] = []
