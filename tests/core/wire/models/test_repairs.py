@@ -67,6 +67,10 @@ async def repaired(api, request, said, path):
     ("messages", ADAPTIVE, "adaptive thinking is not supported on this model", "thinking.type",
      "enabled"),
     ("chat", from_caller("chat", "m", user="ann"), "property 'user' is unsupported", "user", None),
+    ("chat", ask("m", temperature=0, system="I do not support that."),
+     "This model does not support temperature.", "temperature", None),
+    ("responses", from_caller("responses", "m", text={"verbosity": "low"}),
+     "Unsupported parameter: 'text.verbosity' is not supported.", "text.verbosity", None),
     ("chat", LATE_RULE, "System message must be at the beginning.", "messages.2.role", "user"),
     ("chat", ask("m", response_format=Schema(PORT, name="s")),
      "This response_format type is unavailable now", "response_format.type", "json_object"),
@@ -144,6 +148,18 @@ async def test_a_repair_that_did_not_cure_the_error_is_not_remembered():
         await client.complete(ask("m", temperature=0, top_p=0.5))
         await client.complete(ask("m", top_p=0.5))
     assert requests[-1].json["top_p"] == 0.5
+
+
+async def test_a_bound_is_not_remembered_if_the_same_error_comes_again():
+    said = "max_tokens: at most 100. Unsupported parameter: 'top_p'."
+
+    def answer(body):
+        return refusal(said) if "top_p" in body else None
+
+    async with vendor("chat", answer=answer) as (client, requests):
+        await client.complete(ask("m", max_tokens=900, top_p=0.5))
+        await client.complete(ask("m", max_tokens=900))
+    assert requests[-1].json["max_tokens"] == 900
 
 
 async def test_a_flood_of_names_neither_evicts_a_lesson_nor_stops_a_new_one():

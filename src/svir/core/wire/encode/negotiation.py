@@ -1,6 +1,7 @@
 """Sending one request again, with a repair, for as long as a vendor's 400s say what to repair."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import islice
 
 from svir.core.errors import BadRequestError, ContextOverflowError, Error
@@ -24,17 +25,17 @@ class Negotiation:
         self, write: Callable[[Sequence[Repair]], Outgoing], lessons: Sequence[Repair]
     ) -> None:
         self._write, self._lessons = write, lessons
-        self._kept: list[Repair] = []
-        self._tried: list[Repair] = []
+        self._made: list[Repair] = []
         self._encoded: tuple[Outgoing, bytes] | None = None
+        self._refused_before: tuple[Outgoing, bytes] | None = None
 
     @property
     def repairs(self) -> Sequence[Repair]:
-        return (*self._lessons, *self._kept)
+        return (*self._lessons, *self._made)
 
     @property
     def has_repaired(self) -> bool:
-        return bool(self._tried)
+        return bool(self._made)
 
     def encoded(self) -> tuple[Outgoing, bytes]:
         """Return the request to send now, and its body."""
@@ -44,36 +45,39 @@ class Negotiation:
 
     def may_repair(self, error: Error) -> bool:
         is_refusal = isinstance(error, BadRequestError | ContextOverflowError)
-        return is_refusal and error.status in (400, 422) and len(self._tried) < _MOST_REPAIRS
+        return is_refusal and error.status in (400, 422) and len(self._made) < _MOST_REPAIRS
 
     def repair(self, error: Error) -> bool:
         """Make the first suggested repair that changes the request. Return whether there is one."""
         sent, body = self.encoded()
-        refusal = Refusal(error, sent.fitting, body, sent.passed)
-        is_overflow = isinstance(error, ContextOverflowError)
-        suggested = refusal.repairs_for_an_overflow() if is_overflow else refusal.repairs()
-        suggestions = list(islice(suggested, _MOST_SUGGESTIONS))
-        if self._kept and self._kept[-1] in suggestions:  # The complaint stands, so it was no cure.
-            self._kept[-1] = Repair(self._kept[-1].column, self._kept[-1].value, is_lasting=False)
-        for repair in suggestions:
-            if repair in self._tried:
+        if self._refused_before and self._made[-1] in _suggestions(error, *self._refused_before):
+            # The same complaint has come again, so the last repair was not what it was about.
+            self._made[-1] = replace(self._made[-1], is_lasting=False)
+        for repair in _suggestions(error, sent, body):
+            if repair in self._made:
                 continue
             try:
                 outgoing, new_body = self._encode((*self.repairs, repair))
             except Error:
                 continue
             if (outgoing.headers, new_body) != (sent.headers, body):
-                self._tried.append(repair)
-                self._kept.append(repair)
-                self._encoded = outgoing, new_body
+                self._made.append(repair)
+                self._refused_before, self._encoded = (sent, body), (outgoing, new_body)
                 return True
         return False
 
     def end(self) -> list[Repair]:
         """The vendor has accepted the request. Return what that has taught about the model."""
-        self._encoded = None
-        return [repair for repair in self._kept if repair.is_lasting]
+        self._encoded = self._refused_before = None
+        return [repair for repair in self._made if repair.is_lasting]
 
     def _encode(self, repairs: Sequence[Repair]) -> tuple[Outgoing, bytes]:
         outgoing = self._write(repairs)
         return outgoing, encode(outgoing.body)
+
+
+def _suggestions(error: Error, sent: Outgoing, body: bytes) -> list[Repair]:
+    refusal = Refusal(error, sent.fitting, body, sent.passed)
+    is_overflow = isinstance(error, ContextOverflowError)
+    repairs = refusal.repairs_for_an_overflow() if is_overflow else refusal.repairs()
+    return list(islice(repairs, _MOST_SUGGESTIONS))

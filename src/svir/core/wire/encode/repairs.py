@@ -14,9 +14,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from svir.core.errors import Error
-from svir.core.wire.encode.fit.fitting import Fitting
+from svir.core.wire.encode.fit.fitting import OPTIONS_WITHIN_FIELDS, Fitting
 from svir.core.wire.encode.fit.settings import HIGHEST_TEMPERATURE
-from svir.core.wire.encode.models.profile import EFFORTS, NOTHING, PORTABLE_NAME, field_key
+from svir.core.wire.encode.models.profile import (
+    EFFORTS,
+    NOTHING,
+    PORTABLE_NAME,
+    field_key,
+    field_keys,
+)
 from svir.core.wire.encode.models.table import WHILE_CLAUDE_THINKS
 
 
@@ -126,13 +132,18 @@ _HIGHEST = (
 _ROOM = r"context length is (\d{3,8}) tokens.{0,80}?(?:\(|has )(\d{1,8}) (?:in the mess|input tok)"
 _LEAST_USEFUL_ROOM = 1024
 _HIGHEST_MINIMUM = 64
+_SHORTEST_QUOTATION = 24
 _PATH = r"[a-z_][\w-]*(?:\.[\w-]+)*"
 _ECHOED_KEY = r"""[{,]\s*\\?["']\w+\\?["']\s*:"""
-_EFFORT_NAMES = ("effort", "reasoning_effort", "reasoning", "thinking", "think", "thinking_level")
-_EFFORT_KEYS = frozenset(map(field_key, (*_EFFORT_NAMES, "thinking_config", "reasoning_config")))
+_EFFORT_KEYS = field_keys(
+    "effort reasoning_effort max_reasoning_effort reasoning reasoning_config think thinking "
+    "thinking_level thinking_config"
+)
 _STOP_KEYS = ("stop", "stopsequences")
 _SAMPLING_KEYS = {"temperature": "temperature", "topp": "top_p", "topk": "top_k"}
-_SETTING_KEYS = frozenset({*_SAMPLING_KEYS, "paralleltoolcalls", "inputtype", "truncate", "task"})
+_SETTING_KEYS = frozenset(
+    {*_SAMPLING_KEYS, *OPTIONS_WITHIN_FIELDS, "paralleltoolcalls", "inputtype", "truncate", "task"}
+)
 # Leaving one of these out would change what the caller asked for, and not just how.
 _NEVER_LEFT_OUT = frozenset({"role", "type", "websearchoptions", "safetysettings", "mcpservers"})
 
@@ -163,8 +174,8 @@ class Refusal:
     def repairs(self) -> Iterator[Repair]:
         yield from self._for_signatures()
         for words, column, value in _ABOUT_THE_MODEL:
-            if self._says(words):
-                yield Repair(column, value, is_lasting=True)
+            if found := self._says(words):
+                yield Repair(column, value, is_lasting=not self._was_sent(found[0]))
         yield from self._for_betas()
         yield from self._for_max_tokens()
         yield from self._for_thinking()
@@ -181,10 +192,17 @@ class Refusal:
             yield Repair("most_tokens", int(sizes[1]) - int(sizes[2]))
 
     def _says(self, words: str) -> re.Match[str] | None:
-        """Find words in the error, unless they are a phrase that it quotes from the request."""
-        found = re.search(words, self._said)
-        is_quoted = found and " " in found[0] and found[0].encode(errors="replace") in self._body
+        """Find words in the error, unless they are part of a quotation from the request."""
+        if (found := re.search(words, self._said)) is None:
+            return None
+        start, end = found.span()
+        margin = max(_SHORTEST_QUOTATION - len(found[0]), 0)
+        passages = self._said[max(start - margin, 0) : end], self._said[start : end + margin]
+        is_quoted = any(len(p) >= _SHORTEST_QUOTATION and self._was_sent(p) for p in passages)
         return None if is_quoted else found
+
+    def _was_sent(self, text: str) -> bool:
+        return text.encode(errors="replace") in self._body
 
     def _says_the_model_lacks(self, name: str) -> bool:
         words = _LACKS_THE_FIELD.replace("FIELD", rf"(?<![\w-]){re.escape(name)}(?![\w\[]|\.\w)")
@@ -193,7 +211,8 @@ class Refusal:
         is_sent_once &= f'"name":"{name}"'.encode() not in self._body
         has_own_version = "anthropic-version" in self._fit.request.headers
         is_plain = self._is_unconditional and is_sent_once and not has_own_version
-        return is_plain and self._says(words) is not None
+        found = self._says(words)
+        return is_plain and found is not None and not self._was_sent(found[0])
 
     def _for_signatures(self) -> Iterator[Repair]:
         if not re.search(_UNVERIFIED, f"{self._code} {self._said}"):
@@ -223,7 +242,7 @@ class Refusal:
         if "budget" not in self._said and (found := self._says(_HIGHEST)):
             most = int(next(filter(None, found.groups()))) - ("exclusive" in found[0])
             if most < (self._profile.most_tokens or math.inf):
-                yield Repair("most_tokens", most, is_lasting)
+                yield Repair("most_tokens", most, is_lasting and not self._was_sent(found[0]))
         found = self._says(r"(?:value >=|at least) (\d{1,2})\b")
         if found and int(found[1]) <= _HIGHEST_MINIMUM:
             yield Repair("least_tokens", int(found[1]), is_lasting)
@@ -243,7 +262,7 @@ class Refusal:
             if bounds := self._says(r"(?:from|between) (\d{1,6}) (?:to|and) (\d{1,6})"):
                 yield Repair("thinking_budgets", (int(bounds[1]), int(bounds[2])))
             yield Repair("efforts", ())
-        if level not in EFFORTS or not (names or "maxreasoningeffort" in self._names):
+        if level not in EFFORTS or not names or "toolchoice" in self._names:
             return
         mentioned = [each for each in EFFORTS if each in self._names]
         # An error that lists the levels that are allowed need not repeat the one that was sent.

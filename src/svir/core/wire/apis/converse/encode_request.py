@@ -37,6 +37,7 @@ from svir.core.wire.encode.encoder import (
 from svir.core.wire.encode.fit.settings import BETA_HEADER
 from svir.core.wire.encode.history import (
     ACKNOWLEDGEMENT,
+    GO_ON,
     OPENING,
     CallIds,
     arguments_of,
@@ -118,6 +119,9 @@ class ConverseEncoder(Encoder):
                 turns[-1]["content"] += blocks
             else:
                 turns.append({"role": role, "content": blocks})
+        if turns and turns[-1]["role"] == "assistant" and self.request.messages[-1].role == "user":
+            turns.append({"role": "user", "content": [{"text": GO_ON}]})  # The user's was blank.
+            self.fit.adjust("empty turn")
         for content in (turn["content"] for turn in turns):
             if _has(content, "document") and not _has(content, "text"):
                 content.insert(0, {"text": "See the attached document."})

@@ -79,9 +79,6 @@ class ResponsesEncoder(Encoder):
             reasoning=only_set(effort=effort, summary=summary) or None,
             include=include or None,
         )
-        if "summary" in mapping(fields.get("reasoning")) and self.profile.lacks("summary"):
-            fields["reasoning"] = {k: v for k, v in fields["reasoning"].items() if k != "summary"}
-            self.fit.adjust("reasoning.summary")
         if "tool_choice" in body and "type" in mapping(fields.get("tool_choice")):
             del fields["tool_choice"]  # A layer has set another.
         return merged(fields, body)

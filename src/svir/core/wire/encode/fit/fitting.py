@@ -14,6 +14,8 @@ from svir.core.wire.encode.target import Target
 from svir.core.wire.read.emulation import Emulation
 
 GENERATION_CONFIG = "generationConfig"
+OPTIONS_WITHIN_FIELDS = ("verbosity", "summary", "display")
+"""Settings that stand inside a passthrough field, and that a model may lack by themselves."""
 
 
 class Fitting:
@@ -64,7 +66,16 @@ class Fitting:
             for name, value in given.items():
                 is_foreign = self.is_from_another_api and name not in self.profile.shared_fields
                 is_spare = is_foreign or self.profile.lacks(name)
-                (self.spare if is_spare else kept)[name] = value
+                if is_spare:
+                    self.spare[name] = value
+                else:
+                    kept[name] = self._without_refused_options(value)
+
+    def _without_refused_options(self, value: object) -> object:
+        options = mapping(value)
+        refused = [n for n in OPTIONS_WITHIN_FIELDS if n in options and self.profile.lacks(n)]
+        self.adjusted |= dict.fromkeys(refused)
+        return {k: v for k, v in options.items() if k not in refused} if refused else value
 
     @property
     def forces_a_call(self) -> bool:

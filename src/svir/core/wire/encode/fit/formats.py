@@ -8,6 +8,7 @@ from svir.core.errors import UnsupportedError
 from svir.core.model.message import Message
 from svir.core.model.parts import Text, data_of
 from svir.core.model.schema import Schema
+from svir.core.model.values import FrozenDict
 from svir.core.wire.encode.fit.enforceable import enforceable
 from svir.core.wire.encode.fit.fitting import Fitting
 from svir.core.wire.encode.fit.schemas import WRAPPER_FIELD, has_object_root, tidied, wrapped
@@ -59,7 +60,7 @@ def _fit_schema(fit: Fitting, wanted: Schema) -> bool:
     if needs_a_wrapper:
         fit.emulation.wrapper = Wrapper((f'{{"{WRAPPER_FIELD}":',), "}")
     if schema is not wanted.schema:
-        fit.change(response_format=replace(wanted, schema=schema))
+        fit.change(response_format=replace(wanted, schema=FrozenDict(schema)))
     return True
 
 

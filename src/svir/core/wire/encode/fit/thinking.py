@@ -231,8 +231,7 @@ def _thinking_for_effort(fit: Fitting, wish: _Wish) -> Json | None:
         return None
     thinking = _with_budget(fit, wish.budget)
     if "adaptive" in profile.thinking_types:
-        display = "omitted" if wish.is_shown is False else "summarized"
-        thinking = {"type": "adaptive", "display": display}
+        thinking = _adaptive(fit, is_shown=wish.is_shown is not False)
     if thinking:
         fit.adjust("thinking")
     return thinking
@@ -259,7 +258,13 @@ def _nearest_thinking(fit: Fitting, thinking: Any) -> Any:
     if budget is not None:
         fit.effort = fit.effort or _effort_for(budget)
     rest = {name: value for name, value in thinking.items() if name != "budget_tokens"}
-    return {"display": "summarized", **rest, "type": "adaptive"}
+    return {**_adaptive(fit, is_shown=True), **rest, "type": "adaptive"}
+
+
+def _adaptive(fit: Fitting, *, is_shown: bool) -> Json:
+    """The newer models hide their thinking unless they are asked to show it."""
+    display = {"display": "summarized" if is_shown else "omitted"}
+    return {"type": "adaptive", **({} if fit.profile.lacks("display") else display)}
 
 
 def _turned_off(fit: Fitting) -> Json | None:

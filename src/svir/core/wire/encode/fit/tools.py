@@ -9,6 +9,7 @@ from svir.core.model.message import Message
 from svir.core.model.parts import ToolCall, data_of
 from svir.core.model.schema import is_strict
 from svir.core.model.tool import Tool
+from svir.core.model.values import FrozenDict
 from svir.core.wire.common.fields import listed, mapping
 from svir.core.wire.encode.fit.enforceable import enforceable
 from svir.core.wire.encode.fit.fitting import Fitting
@@ -94,7 +95,7 @@ def _with_fitted_schema(fit: Fitting, tool: Tool, *, may_be_strict: bool) -> Too
     if strict != tool.strict:
         fit.adjust("strict")
     is_unchanged = schema is tool.schema and strict == tool.strict
-    return tool if is_unchanged else replace(tool, schema=schema, strict=strict)
+    return tool if is_unchanged else replace(tool, schema=FrozenDict(schema), strict=strict)
 
 
 def _portable_name(name: str) -> str:

@@ -83,6 +83,8 @@ _OPENAI = (
     _Row("chat", on=_OPENAI_HOSTS, call_id=re.compile(r".{1,40}", re.DOTALL), most_stops=4),
     _Row("responses", on=_OPENAI_HOSTS, least_tokens=16),
     _Row(_OPENAI_APIS, rf"{_GPT}(chat)?gpt-(3\.5|4)", efforts=()),
+    _Row(_OPENAI_APIS, rf"{_GPT}(gpt-[34]|o[134]\b)", on=_OPENAI_HOSTS,
+         unknown_fields=field_keys("verbosity")),
     _Row(_OPENAI_APIS, rf"{_GPT}gpt-(3\.5|4-turbo)", most_tokens=4096, formats=("json",)),
     _Row(_OPENAI_APIS, rf"{_GPT}(chat)?gpt-4o", most_tokens=16_384),
     _Row(_OPENAI_APIS, rf"{_GPT}gpt-4\.1", most_tokens=32_768),
