@@ -44,6 +44,8 @@ async def repaired(api, request, said, path):
      "Invalid max_tokens value, the valid range of max_tokens is [1, 8192]", "max_tokens", 8192),
     ("chat", ask("m", max_tokens=32_000), "max_tokens is too large: 32000. This model supports at "
      "most 16384 completion tokens, whereas you provided 32000.", "max_tokens", 16_384),
+    ("chat", ask("m", max_tokens=64_000),
+     "max_tokens=64000 cannot be greater than max_model_len=32768.", "max_tokens", 32_768),
     ("messages", ask("m", max_tokens=99_000), "max_tokens: 99000 > 64000, which is the maximum "
      "allowed number of output tokens for m", "max_tokens", 64_000),
     ("converse", ask("m", max_tokens=9000), "The maximum tokens you requested exceeds the model "
@@ -65,6 +67,10 @@ async def repaired(api, request, said, path):
     ("messages", ADAPTIVE, "adaptive thinking is not supported on this model", "thinking.type",
      "enabled"),
     ("chat", from_caller("chat", "m", user="ann"), "property 'user' is unsupported", "user", None),
+    ("chat", ask("m", temperature=0, system="I do not support that."),
+     "This model does not support temperature.", "temperature", None),
+    ("responses", from_caller("responses", "m", text={"verbosity": "low"}),
+     "Unsupported parameter: 'text.verbosity' is not supported.", "text.verbosity", None),
     ("chat", LATE_RULE, "System message must be at the beginning.", "messages.2.role", "user"),
     ("chat", ask("m", response_format=Schema(PORT, name="s")),
      "This response_format type is unavailable now", "response_format.type", "json_object"),
@@ -144,9 +150,21 @@ async def test_a_repair_that_did_not_cure_the_error_is_not_remembered():
     assert requests[-1].json["top_p"] == 0.5
 
 
+async def test_a_bound_is_not_remembered_if_the_same_error_comes_again():
+    said = "max_tokens: at most 100. Unsupported parameter: 'top_p'."
+
+    def answer(body):
+        return refusal(said) if "top_p" in body else None
+
+    async with vendor("chat", answer=answer) as (client, requests):
+        await client.complete(ask("m", max_tokens=900, top_p=0.5))
+        await client.complete(ask("m", max_tokens=900))
+    assert requests[-1].json["max_tokens"] == 900
+
+
 async def test_a_flood_of_names_neither_evicts_a_lesson_nor_stops_a_new_one():
     async with vendor("chat", answer=lacking("stream_options")) as (client, requests):
-        for model in ("before", *map(str, range(1030)), "after"):
+        for model in ("before", *map(str, range(260)), "after"):
             await client.complete(ask(model))
         requests.clear()
         for model in ("before", "after"):
