@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import svir
 from svir import Schema, Text, Tool, ToolCallDelta, ToolResult
 from tests.support import eventually, sent, served
+from tests.support.replies import block, message
 from tests.support.vendor import OPENAI, PORT, adjusted, ask, saying, vendor
 
 LACKING_STOP = [("responses", "m"), ("chat", "gpt-5"), ("converse", "qwen.qwen3-32b")]
@@ -101,6 +102,27 @@ async def test_a_tools_name_is_mapped_alike_in_every_turn_and_mapped_back(api, m
     assert [e.name for e in events if isinstance(e, ToolCallDelta) and e.name] == [call.name]
     assert len(set(seen[0])) == 2 and max(map(len, seen[0])) <= 64
     assert set(seen[1]) == set(seen[0]) and len(seen[1]) > len(seen[0])
+
+
+@pytest.mark.parametrize("size", [1, 7, 99])
+async def test_an_argument_that_claude_cannot_name_is_mapped_and_mapped_back(size):
+    def call_it(body):
+        [name] = body["tools"][0]["input_schema"]["required"]
+        said = json.dumps({name: "a", "port": "b"})
+        pieces = [{"partial_json": said[at : at + size]} for at in range(0, len(said), size)]
+        start = {"type": "tool_use", "id": "c", "name": "find"}
+        return message(*block(0, start, *pieces), stop="tool_use")
+
+    schema = {"properties": {'$ids["a"]': {}, "port": {}}, "required": ['$ids["a"]']}
+    request = ask("claude", tools=[Tool("find", schema=schema)])
+    async with vendor("messages", answer=call_it) as (client, requests):
+        async with client.stream(request) as stream:
+            *events, last = [event async for event in stream]
+        await client.complete(request.assistant(last.completion))
+    [call] = last.completion.calls
+    assert call.parse(dict) == {'$ids["a"]': "a", "port": "b"}
+    assert "".join(event.arguments for event in events) == call.arguments
+    assert b"$ids" not in requests[1].content and requests[1].content.count(b"_ids_") == 3
 
 
 @pytest.mark.parametrize("size", [1, 5, 99])

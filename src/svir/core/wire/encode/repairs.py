@@ -78,6 +78,7 @@ _ABOUT_THE_REQUEST: tuple[tuple[str, str, object], ...] = (
      "call_id", re.compile(r"[a-zA-Z0-9_-]{1,40}")),
     (r"(tools?|function)\S{0,40}\Wname\W.{0,80}(too long|pattern|must|invalid|constraint|at most)"
      r"|invalid (function|tool) name|function name was", "tool_name", PORTABLE_NAME),
+    (r"property keys should match", "argument_name", PORTABLE_NAME),
     (r"tool names must be unique|duplicate (function|tool)", "takes_repeated_tools", False),
     (r"expected \W*thinking\W* or", "thinking_types", ()),
     (r"tool[_ ]?choice", "forced_tools", "never"),

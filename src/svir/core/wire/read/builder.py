@@ -28,7 +28,7 @@ from svir.core.model.parts import (
 from svir.core.model.values import EMPTY, FrozenDict, Json, frozen_object
 from svir.core.wire.common.citations import citation_of
 from svir.core.wire.common.surrogates import Joiner, repair_surrogates
-from svir.core.wire.read.emulation import Emulation, TextFilter
+from svir.core.wire.read.emulation import ArgumentFilter, Emulation, TextFilter
 from svir.core.wire.read.think import ThinkMode, ThinkSplitter
 
 
@@ -72,9 +72,11 @@ class CompletionBuilder:
         self.calls: list[CallDraft] = []
         self.now = 0.0  # When the bytes in hand came, in seconds from the headers.
         self.cut: Completion | None = None  # The answer up to an emulated stop sequence.
-        self._tool_names = emulation.tool_names if emulation else EMPTY
-        has_filter = emulation and (emulation.stop or emulation.wrapper)
-        self._filter = TextFilter(emulation) if emulation and has_filter else None
+        emulation = emulation or Emulation()
+        self._tool_names = emulation.tool_names
+        self._filter = TextFilter(emulation) if emulation.stop or emulation.wrapper else None
+        renamed = emulation.argument_names
+        self._argument_filter = ArgumentFilter(renamed) if renamed else None
         self._emit = emit
         self._origin = api, provider
         self._think = ThinkSplitter(think)
@@ -212,6 +214,8 @@ class CompletionBuilder:
         call.id, call.name = call.id or id or "", call.name or name or ""
         if arguments:
             call.pieces.append(arguments)
+        if self._argument_filter is not None:
+            arguments = self._argument_filter.feed(call.index, arguments)
         if arguments or id or name:
             self._emit(
                 ToolCallDelta(
@@ -358,6 +362,8 @@ class CompletionBuilder:
         name = repair_surrogates(first.name)
         id = first.id or self.made_up_id(first, name + text)
         name = self._tool_names.get(name, name)
+        if self._argument_filter is not None:
+            text = self._argument_filter.restored(text)
         return ToolCall(id=id, name=name, arguments=text, opaque=opaque)
 
     def _opaque(self, data: Json) -> Opaque:

@@ -3,6 +3,8 @@
 Each filter gives the same text wherever the pieces were cut.
 """
 
+import json
+import re
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,6 +12,8 @@ from dataclasses import dataclass
 from svir.core.model.values import EMPTY
 
 _MOST_HELD = 256
+_QUOTED_NAME = re.compile(r'"(\w{1,64})"')
+_UNFINISHED_NAME = re.compile(r'"\w{0,64}\Z')
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,13 +33,40 @@ class Emulation:
 
     Attributes:
         tool_names: The caller's name for each tool that was sent under another.
+        argument_names: The same for the names of tools' arguments.
         stop: The stop sequences that the model was not given, sorted.
         wrapper: What to take off the answer, if the answer has it.
     """
 
     tool_names: Mapping[str, str] = EMPTY
+    argument_names: Mapping[str, str] = EMPTY
     stop: Sequence[str] = ()
     wrapper: Wrapper | None = None
+
+
+class ArgumentFilter:
+    """Gives a call's arguments their own names again.
+
+    A name that was sent has a hash in it, so it can be replaced without parsing the JSON.
+    """
+
+    def __init__(self, names: Mapping[str, str]) -> None:
+        self._names = names
+        self._held: dict[int, str] = {}
+
+    def feed(self, call: int, piece: str) -> str:
+        """Return the text that may be shown now. Nothing is held once the JSON is whole."""
+        text = self.restored(self._held.pop(call, "") + piece)
+        if unfinished := _UNFINISHED_NAME.search(text):
+            text, self._held[call] = text[: unfinished.start()], unfinished[0]
+        return text
+
+    def restored(self, arguments: str) -> str:
+        def own_name(quoted: re.Match[str]) -> str:
+            name = self._names.get(quoted[1])
+            return quoted[0] if name is None else json.dumps(name, ensure_ascii=False)
+
+        return _QUOTED_NAME.sub(own_name, arguments)
 
 
 class TextFilter:

@@ -6,7 +6,7 @@ note. A request's `extra` is never touched.
 """
 
 from svir.core.model.request import Request
-from svir.core.wire.encode.fit import formats, settings, thinking, tools, turns
+from svir.core.wire.encode.fit import formats, names, settings, thinking, tools, turns
 from svir.core.wire.encode.fit.fitting import Fitting
 from svir.core.wire.encode.models.profile import Profile
 from svir.core.wire.encode.target import Target
@@ -22,6 +22,7 @@ _STEPS = (
     settings.fit_betas,
     turns.remove_billing_line,
     tools.fit_tools,
+    names.fit_names,
     tools.fit_tool_choice,
     formats.fit_response_format,
     turns.fit_parts,

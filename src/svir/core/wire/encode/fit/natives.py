@@ -80,7 +80,7 @@ def _inline_file(fit: Fitting, data: Mapping[str, Any]) -> Part | None:
 def _linked_file(fit: Fitting, data: Mapping[str, Any]) -> Native | None:
     """Write a PDF's URL in this API's form, if the API fetches documents."""
     source = mapping(data.get("source")) if data.get("type") == "document" else {}
-    url = source.get("url") or data.get("file_url")
+    url = source.get("url") or data.get("file_url") or data.get("document_url")
     if mapping(data.get("fileData")).get("mimeType") == PDF:
         url = data["fileData"].get("fileUri")
     if not isinstance(url, str) or not url.startswith(("https://", "http://")):

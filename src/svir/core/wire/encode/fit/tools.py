@@ -1,12 +1,9 @@
-"""Fitting tools: their names, their schemas, strict mode and `tool_choice`."""
+"""Fitting tools: their schemas, strict mode and `tool_choice`."""
 
-import re
 from dataclasses import replace
-from hashlib import sha256
 
 from svir.core.errors import UnsupportedError
-from svir.core.model.message import Message
-from svir.core.model.parts import ToolCall, data_of
+from svir.core.model.parts import data_of
 from svir.core.model.schema import is_strict
 from svir.core.model.tool import Tool
 from svir.core.model.values import FrozenDict
@@ -14,9 +11,6 @@ from svir.core.wire.common.fields import listed, mapping
 from svir.core.wire.encode.fit.enforceable import enforceable
 from svir.core.wire.encode.fit.fitting import Fitting
 from svir.core.wire.encode.fit.schemas import tidied, with_merged_root
-
-_NOT_PORTABLE = re.compile(r"[^a-zA-Z0-9_]")
-_KEPT_AT_EACH_END = 26
 
 
 def fit_tools(fit: Fitting) -> None:
@@ -28,10 +22,9 @@ def fit_tools(fit: Fitting) -> None:
     profile = fit.profile
     tools: list[Tool] = []
     seen: set[str] = set()
-    renamed: dict[str, str] = {}
     strict_tools = 0
     for tool in fit.request.tools:
-        if _goes_as_written(tool, fit.api):
+        if goes_as_written(tool, fit.api):
             tools.append(tool)
             continue
         if tool.name in seen and not profile.takes_repeated_tools:
@@ -41,13 +34,8 @@ def fit_tools(fit: Fitting) -> None:
         most = profile.most_strict_tools
         fitted = _with_fitted_schema(fit, tool, may_be_strict=most is None or strict_tools < most)
         strict_tools += fitted.strict
-        if fit.target.reads_reply and not profile.tool_name.fullmatch(tool.name):
-            renamed[tool.name] = _portable_name(tool.name)
-            fitted = replace(fitted, name=renamed[tool.name])
         tools.append(fitted)
     fit.change(tools=tuple(tools))
-    if renamed:
-        _rename_uses(fit, renamed)
 
 
 def _offer_only_the_allowed_tools(fit: Fitting) -> None:
@@ -65,7 +53,7 @@ def _offer_only_the_allowed_tools(fit: Fitting) -> None:
         fit.adjust("tool_choice", tools=allowed, tool_choice=mode)
 
 
-def _goes_as_written(tool: Tool, api: str) -> bool:
+def goes_as_written(tool: Tool, api: str) -> bool:
     if tool.opaque is None:
         return False
     data = tool.opaque.data
@@ -96,36 +84,6 @@ def _with_fitted_schema(fit: Fitting, tool: Tool, *, may_be_strict: bool) -> Too
         fit.adjust("strict")
     is_unchanged = schema is tool.schema and strict == tool.strict
     return tool if is_unchanged else replace(tool, schema=FrozenDict(schema), strict=strict)
-
-
-def _portable_name(name: str) -> str:
-    """Return a name that every vendor takes. It is the same in each turn, to keep the cache."""
-    digest = sha256(name.encode(errors="replace")).hexdigest()[:8]
-    if len(name) > 2 * _KEPT_AT_EACH_END:  # An MCP tool's own name is at the end.
-        name = f"{name[:_KEPT_AT_EACH_END]}_{name[-_KEPT_AT_EACH_END:]}"
-    name = _NOT_PORTABLE.sub("_", name)
-    return f"{'' if name[0].isalpha() else 't'}{name}_{digest}"
-
-
-def _rename_uses(fit: Fitting, renamed: dict[str, str]) -> None:
-    def with_new_names(message: Message) -> Message:
-        if message.role != "assistant":
-            return message
-        parts = [
-            replace(part, name=renamed[part.name])
-            if isinstance(part, ToolCall) and part.name in renamed
-            else part
-            for part in message.parts
-        ]
-        return replace(message, parts=parts)
-
-    choice = fit.request.tool_choice
-    if isinstance(choice, Tool) and choice.name in renamed:
-        choice = replace(choice, name=renamed[choice.name])
-    fit.renamed_tools = renamed
-    fit.emulation.tool_names = {new: old for old, new in renamed.items()}
-    messages = tuple(map(with_new_names, fit.request.messages))
-    fit.adjust("tool names", messages=messages, tool_choice=choice)
 
 
 def fit_tool_choice(fit: Fitting) -> None:

@@ -63,6 +63,7 @@ class Profile:
     # Tools and schemas.
 
     tool_name: re.Pattern[str] = ANYTHING
+    argument_name: re.Pattern[str] = ANYTHING
     takes_repeated_tools: bool = True
     forced_tools: Literal["always", "without_thinking", "never"] = "always"
     takes_tool_choice_none: bool = True
