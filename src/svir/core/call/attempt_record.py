@@ -4,7 +4,7 @@ A service may be a transport, or it may call other clients, as Balance does. The
 records of their own, so a service that only relays their answer must not be charged as well.
 """
 
-from svir.core.call.charges import Reading, StreamReading, charge_for
+from svir.core.call.charges import Reading, StreamReading, charge_for, pauses_of
 from svir.core.errors import Error, ErrorKind
 from svir.core.model.completion import Completion
 from svir.core.model.request import Request
@@ -26,13 +26,15 @@ class AttemptRecord:
 
     __slots__ = (
         "_answer",
-        "_asked_for",
+        "_answered_from",
         "_calls",
         "_charge",
+        "_first_model",
         "_is_billable",
         "_is_unsent",
         "_reading",
         "_request",
+        "_sent_at",
         "_was_relaying",
         "began",
         "call_id",
@@ -50,11 +52,12 @@ class AttemptRecord:
         provider: str | None,
     ) -> None:
         self.call_id, self.endpoint, self.provider = call_id, endpoint, provider
-        self.began = clock.now()
+        self.began = self._sent_at = clock.now()
+        self._answered_from = endpoint  # A user's service may name its URL only in its response.
         self.was_passed_on = False
         self._is_unsent = False
         self._request: Request | None = request  # None once the attempt has ended.
-        self._asked_for = first_model
+        self._first_model = first_model
         self._is_billable = True
         self._reading: Reading | None = None
         self._answer: Channel | None = None
@@ -79,7 +82,7 @@ class AttemptRecord:
         self._is_billable = False
 
     def sending(self) -> None:
-        self._is_billable = True
+        self._is_billable, self._sent_at = True, clock.now()
 
     def accepted(self, reading: Reading) -> None:
         """The vendor has accepted the request, and `reading` follows its answer."""
@@ -107,10 +110,15 @@ class AttemptRecord:
         self._was_relaying = any(each is not None and not each.outcome for each in self._calls)
         if self._reading is None:
             self._reading = StreamReading(stream)
-            self.provider = stream.response.provider if stream.response else self.provider
+            if (response := stream.response) is not None:
+                self.provider = response.provider
+                self._answered_from = response.endpoint or self.endpoint
+        # A service that made side calls first sent its own request at some unknown time after them.
+        if not self._calls and (pauses := pauses_of(channel)) is not None:
+            pauses.sent_at = self._sent_at
 
     def failed(self, error: BaseException) -> None:
-        """Before the first event. A vendor may bill for a request that it never answered."""
+        """Record a failure before the first event. An unanswered request may still be billed."""
         if self._is_relayed() or (isinstance(error, Error) and not error.sent):
             self._is_unsent = True
         if self._reading is None and isinstance(error, Exception):
@@ -132,7 +140,12 @@ class AttemptRecord:
         if not self._is_billable or self._is_relayed():
             return None
         charge = charge_for(
-            self._request, self.provider, self._asked_for, self._reading, self._answer
+            self._request,
+            self._reading,
+            self._answer,
+            provider=self.provider,
+            endpoint=self._answered_from,
+            first_model=self._first_model,
         )
         if self._reading is not None and self._reading.is_whole:
             self._charge = charge

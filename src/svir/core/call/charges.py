@@ -1,27 +1,22 @@
 """What a vendor may bill for one attempt, when it has reported all, some or none of its usage."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Protocol
 
-from svir.core.model.completion import Completion, Usage
+from svir.core.call import billing_facts
+from svir.core.model.completion import Charge, Completion, Usage
 from svir.core.model.estimates import Received
-from svir.core.model.parts import Native, with_attachments
+from svir.core.model.events import Event, deltas_of
+from svir.core.model.parts import Native
 from svir.core.model.request import Request
-from svir.core.outcome import Charge
+from svir.core.model.values import EMPTY
 from svir.core.stream.channel import Channel
 from svir.core.stream.event_stream import EventStream, channel_of
+from svir.core.stream.pauses import Pauses
 
 _USUAL_MAX_TOKENS = 128_000
 _TOKENS_PER_LINKED_DOCUMENT = 100_000
-# Where each API has the URL of a document, within a native part.
-_DOCUMENT_LINKS = (
-    ("source", "url"),
-    ("file", "file_data"),
-    ("file_url",),
-    ("document_url",),
-    ("fileData", "fileUri"),
-)
 
 
 class Reading(Protocol):
@@ -42,7 +37,13 @@ class StreamReading:
 
     def __init__(self, stream: EventStream) -> None:
         self._channel, self._received = channel_of(stream), Received()
-        stream.on_event(self._received.add)
+        self._natives: list[Native] = []
+        stream.on_event(self._add)
+
+    def _add(self, event: Event) -> None:
+        self._received.add(event)
+        if type(event) is Native:
+            self._natives.append(event)
 
     @property
     def usage(self) -> Usage | None:
@@ -58,57 +59,87 @@ class StreamReading:
 
     @property
     def tokens_received(self) -> int:
-        return self._received.tokens
+        whole = Received()  # The reader may have left before it took all of a finished answer.
+        if isinstance(done := self._channel.result, Completion):
+            for event in deltas_of(done):
+                whole.add(event)
+        return max(self._received.tokens, whole.tokens)
+
+    @property
+    def extra(self) -> Mapping[str, Any]:
+        return done.extra if isinstance(done := self._channel.result, Completion) else EMPTY
+
+    @property
+    def natives(self) -> Sequence[Native]:
+        if isinstance(done := self._channel.result, Completion):
+            return [part for part in done.parts if type(part) is Native] or self._natives
+        return self._natives
 
 
 def charge_for(
     request: Request,
-    provider: str | None,
-    first_model: str,
     reading: Reading | None,
     answer: Channel | None,
+    *,
+    provider: str | None,
+    endpoint: str | None,
+    first_model: str,
 ) -> Charge:
-    """`answer` is the attempt's stream, if it got as far as its first event."""
-    reported = usage = reading.usage if reading else None
+    """Return an attempt's charge. `answer` is its stream, if it got as far as its first event."""
+    reported = reading.usage if reading else None
     is_whole = reading is not None and reading.is_whole
-    assumed = 0
-    # The usage of an unfinished answer may date from its start, and some servers report zeros.
-    if usage is None or not is_whole or not usage.output:
-        output = reading.tokens_received if reading else 0
-        was_cut_short = answer is not None and not is_whole
-        if answer is not None and was_cut_short:
-            room = (request.max_tokens or _USUAL_MAX_TOKENS) - output
-            assumed = max(min(answer.unseen_tokens(), room), 0)
-        if usage is None or (output + assumed and not (usage.input or usage.output)):
-            linked = _linked_documents(request) if was_cut_short else 0
-            input = request.estimate_tokens() + linked * _TOKENS_PER_LINKED_DOCUMENT
-            usage = Usage(input=input, output=output + assumed)
-        elif output + assumed > usage.output:
-            assumed = output + assumed - max(usage.output, output)
-            usage = replace(usage, output=max(usage.output, output) + assumed, total=None)
-        else:
-            assumed = 0
+    if reported is not None and is_whole and reported.output:
+        usage, assumed = reported, 0
+    else:
+        usage, assumed = _estimate(request, reading, None if is_whole else answer)
+    extra, natives = _extra_and_natives(reading)
+    model = billing_facts.routed_model(extra) or (reading and reading.model) or request.model
+    tier = billing_facts.reported_tier(extra)
     return Charge(
         provider=provider,
-        model=(reading and reading.model) or request.model,
+        model=model,
         usage=usage,
         estimated=usage is not reported,
         asked_for=(request.model, first_model),
         assumed_output=assumed,
+        endpoint=endpoint,
+        service_tier=tier if tier or is_whole else billing_facts.requested_tier(request),
+        tool_usage=billing_facts.tool_usage(model, extra, natives, usage if is_whole else None),
     )
 
 
-def _linked_documents(request: Request) -> int:
-    """Count the documents that the vendor fetches, whose size only the vendor knows."""
-    parts = (part for message in request.messages for part in with_attachments(message.parts))
-    return sum(
-        any(_has_link(part.data, path) for path in _DOCUMENT_LINKS)
-        for part in parts
-        if isinstance(part, Native)
-    )
+def _estimate(
+    request: Request, reading: Reading | None, cut_short: Channel | None
+) -> tuple[Usage, int]:
+    """Fill in the usage that a server has not reported. Also return the assumed part of its output.
+
+    The usage of an unfinished answer may date from its start, and some servers report zeros.
+    """
+    usage = reading.usage if reading else None
+    received = output = reading.tokens_received if reading else 0
+    if cut_short is not None:
+        room = (request.max_tokens or _USUAL_MAX_TOKENS) - received
+        output += max(min(cut_short.unseen_tokens(), room), 0)
+    known = usage or Usage(input=0, output=0)
+    input = known.input
+    if not input and (usage is None or cut_short is not None or output):
+        linked = billing_facts.linked_documents(request) if cut_short is not None else 0
+        input = request.estimate_tokens() + linked * _TOKENS_PER_LINKED_DOCUMENT
+    output = max(output, known.output)
+    if (input, output) == (known.input, known.output):
+        return known, 0
+    estimate = replace(known, input=input, output=output, total=None)
+    return estimate, output - max(known.output, received)
 
 
-def _has_link(data: Any, path: tuple[str, ...]) -> bool:
-    for name in path:
-        data = data.get(name) if isinstance(data, Mapping) else None
-    return isinstance(data, str) and data[:5].lower() != "data:" and "://" in data[:16]
+def _extra_and_natives(reading: Reading | None) -> tuple[Mapping[str, Any], Sequence[Native]]:
+    """Return the reply's uninterpreted fields and native parts so far. Embeddings have neither."""
+    if isinstance(reading, StreamReading):
+        return reading.extra, reading.natives
+    drafts = getattr(reading, "_drafts", ())  # The parts of a `CompletionBuilder`.
+    return getattr(reading, "extra", EMPTY), [draft.native for draft in drafts if draft.native]
+
+
+def pauses_of(channel: Channel) -> Pauses | None:
+    """Return the record of pauses that the innermost stream keeps, once its source has started."""
+    return pauses_of(channel._inner) if channel._inner is not None else channel._pauses

@@ -79,6 +79,11 @@ class Charge:
         asked_for: The model in the attempt's request, and then the one that the caller named.
         assumed_output: The part of `usage.output` that was never received. It stands for hidden
             reasoning in the pauses of an answer that was cut short.
+        endpoint: The URL that was called, without its query, if that is known.
+        service_tier: The tier, such as `"priority"`, that the reply reported outside its usage.
+            For an answer that was cut short before reporting one, the tier that was asked for.
+        tool_usage: The use of the server's own tools that `usage` does not count, under the keys
+            `web_searches`, `file_searches`, `image_input_tokens` and `image_output_tokens`.
     """
 
     provider: str | None
@@ -87,6 +92,9 @@ class Charge:
     estimated: bool = False
     asked_for: tuple[str, ...] = field(default=(), compare=False, repr=False)
     assumed_output: int = field(default=0, compare=False, repr=False)
+    endpoint: str | None = field(default=None, compare=False, repr=False)
+    service_tier: str | None = field(default=None, compare=False, repr=False)
+    tool_usage: Mapping[str, int] = field(default=EMPTY, compare=False, repr=False)
 
     __setstate__ = restore
 

@@ -1,10 +1,11 @@
-"""The time in which a model may have been reasoning without showing it.
+"""Measures the time in which a model may have been reasoning without showing it.
 
 A vendor bills hidden reasoning, but reports it only at the end. So a caller that leaves just before
 the end would get it for nothing, unless the pauses in the answer were charged.
 """
 
 from collections.abc import Callable, Reversible
+from itertools import takewhile
 
 from svir.core.model.estimates import Received
 from svir.core.model.events import Event, ToolCallDelta
@@ -15,43 +16,72 @@ _TOKENS_PER_SECOND = 200
 
 
 class Pauses:
-    """Adds up the stretches of over a second in which an answer had no text and no call."""
+    """Adds up the stretches of over a second in which an answer had no text and no call.
 
-    __slots__ = ("_began", "_last_event", "_last_piece_at", "_now", "_shown", "_tokens")
+    Attributes:
+        sent_at: When the first stretch began. That is the start of the stream's source, unless
+            somebody who knows better when the request was sent has set it.
+    """
+
+    __slots__ = (
+        "_began", "_first", "_last_event", "_last_piece_at", "_now", "_shown", "_skipped",
+        "_tokens", "sent_at",
+    )  # fmt: skip
 
     def __init__(self, now: Callable[[], float]) -> None:
         self._now = now
-        self._began = self._last_piece_at = now()  # Of the present stretch.
+        self.sent_at = self._last_piece_at = now()
+        self._skipped = 0.0  # The times here are on a clock that leaves these seconds out.
         self._last_event: Event | None = None
+        self._first: tuple[float, int] | None = None  # The first stretch's end and shown reasoning.
+        self._began = 0.0  # The start of the present stretch, once the first has ended.
         self._shown: Received | None = None  # The reasoning that came in the present stretch.
-        self._tokens = 0
+        self._tokens = 0  # For the stretches between the first and the present one.
 
     def saw(self, unread: Reversible[Event]) -> None:
-        """Look at the newest events. This runs for each chunk, so it stops at the first text."""
-        now, seen = self._now(), self._last_event
-        self._last_event = next(reversed(unread))
-        for event in reversed(unread):
-            if event is seen:
-                return
-            self._last_piece_at = now
-            if type(event) is Text or type(event) is ToolCallDelta:
-                if now - self._began > _SHORTEST_SECONDS:
-                    self._tokens = self.tokens
-                self._began, self._shown = now, None
-                return
-            self._shown = self._shown or Received()
-            self._shown.add(event)
+        """Take note of the events that are new since the last call."""
+        now, seen, newest = self._now() - self._skipped, self._last_event, next(reversed(unread))
+        if newest is seen:
+            return
+        self._last_event, self._last_piece_at = newest, now
+        # This runs for each chunk, and nearly all of them are text that follows text closely.
+        if self._first and now - self._began <= _SHORTEST_SECONDS and _ends_a_stretch(newest):
+            self._began, self._shown = now, None
+            return
+        for event in reversed([*takewhile(lambda event: event is not seen, reversed(unread))]):
+            if _ends_a_stretch(event):
+                self._end_stretch(now)
+            else:
+                self._shown = self._shown or Received()
+                self._shown.add(event)
+
+    def _end_stretch(self, now: float) -> None:
+        shown = self._shown.tokens if self._shown else 0
+        if self._first is None:
+            self._first = now, shown
+        else:
+            self._tokens += _unseen_tokens(now - self._began, shown)
+        self._began, self._shown = now, None
 
     def skip(self, seconds: float) -> None:
-        """Leave out time in which the source was waiting for a slow reader."""
-        self._began += seconds
-        self._last_piece_at += seconds
+        """Leave out time in which the source waited for a slow reader to take all its events."""
+        self._skipped += seconds
         self._last_event = None
 
     @property
     def tokens(self) -> int:
         """What the model may have written in the pauses, beyond the reasoning that it showed."""
-        if (seconds := self._last_piece_at - self._began) <= _SHORTEST_SECONDS:
-            return self._tokens
         shown = self._shown.tokens if self._shown else 0
-        return self._tokens + max(round(seconds * _TOKENS_PER_SECOND) - shown, 0)
+        if self._first is None:
+            return _unseen_tokens(self._last_piece_at - self.sent_at, shown)
+        first_ended, first_shown = self._first
+        first = _unseen_tokens(first_ended - self.sent_at, first_shown)
+        return first + self._tokens + _unseen_tokens(self._last_piece_at - self._began, shown)
+
+
+def _ends_a_stretch(event: Event) -> bool:
+    return bool(event.text) if type(event) is Text else type(event) is ToolCallDelta
+
+
+def _unseen_tokens(seconds: float, shown: int) -> int:
+    return max(round(seconds * _TOKENS_PER_SECOND) - shown, 0) if seconds > _SHORTEST_SECONDS else 0

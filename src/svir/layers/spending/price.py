@@ -1,5 +1,6 @@
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, fields
 from decimal import Decimal
+from itertools import zip_longest
 from typing import TYPE_CHECKING
 
 from svir import Usage
@@ -8,13 +9,18 @@ from svir.layers.spending.money import EXACT, Dollars, dollars
 
 @dataclass(frozen=True, slots=True)
 class Price:
-    """Dollars for a million tokens. A cache price that is unset is the input's."""
+    """A model's price at the standard service tier, in dollars for a million tokens.
+
+    A cache price that is unset is the input's. `search` is dollars for a thousand web searches.
+    Unset, it is the model's list price, or else ten.
+    """
 
     input: Decimal
     output: Decimal
     _: KW_ONLY
     cache_read: Decimal | None = None
     cache_write: Decimal | None = None
+    search: Decimal | None = None
 
     if TYPE_CHECKING:  # It takes any number, and keeps a Decimal.
 
@@ -25,15 +31,22 @@ class Price:
             *,
             cache_read: Dollars | None = None,
             cache_write: Dollars | None = None,
+            search: Dollars | None = None,
         ) -> None: ...
 
     def __post_init__(self) -> None:
-        for name in ("input", "output", "cache_read", "cache_write"):
-            if (value := getattr(self, name)) is not None or not name.startswith("cache"):
+        for name in ("input", "output", "cache_read", "cache_write", "search"):
+            if (value := getattr(self, name)) is not None or name in ("input", "output"):
                 object.__setattr__(self, name, dollars(value, f"Price.{name}"))
+
+    def __setstate__(self, state: list[object]) -> None:
+        # A pickle from an earlier release lacks the last fields.
+        for field, value in zip_longest(fields(self), state):
+            object.__setattr__(self, field.name, value)
 
 
 def cost_at(price: Price, usage: Usage) -> Decimal:
+    """Return the cost of the tokens alone."""
     uncached, read, written, output = counts(usage)
     total = EXACT.fma(price.input, uncached, EXACT.multiply(price.output, output))
     for own, tokens in ((price.cache_read, read), (price.cache_write, written)):
@@ -43,6 +56,6 @@ def cost_at(price: Price, usage: Usage) -> Decimal:
 
 
 def counts(usage: Usage) -> tuple[int, int, int, int]:
-    """Uncached, read, written and output. No nonsense from a server makes one negative."""
+    """Return the uncached, cache-read, cache-written and output tokens, none of them negative."""
     read, written = max(usage.cache_read or 0, 0), max(usage.cache_write or 0, 0)
     return max(usage.input - read - written, 0), read, written, max(usage.output, 0)
