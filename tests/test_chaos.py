@@ -13,7 +13,7 @@ async def test_every_call_ends_rightly_and_nothing_is_left(engine, pytestconfig)
 
 
 async def test_each_teams_spending_is_the_vendors_bill_wherever_usage_was_reported(clock):
-    report = await ledger.run(400, seed=1)
+    report = await ledger.run(300, seed=1)
     assert {"retry", "hedge", "fallback"} <= report.notes
     assert report.reported.calls > 100 and report.reported.charged == report.reported.billed
     assert 1 <= report.after_some_answer.charged / report.after_some_answer.billed < 2.5

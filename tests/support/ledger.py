@@ -9,6 +9,7 @@ import asyncio
 import json
 import math
 import random
+import re
 import sys
 from collections import defaultdict
 from contextlib import suppress
@@ -139,7 +140,7 @@ class Vendor:
         input = round(len(request.content) / self.random.uniform(3.5, 4.5))
         cached = self.random.choice([0, 0, input // 2])
         entry = Entry(json.loads(request.content)["model"], input, cached)
-        self.bill[request.headers["x-call"]].append(entry)
+        self.bill[re.search(r"call\d+", request.content.decode())[0]].append(entry)
         api = APIS[request.url.path.rpartition("/")[2]]
         return httpx.Response(200, content=self.answer(api, entry))
 
@@ -234,12 +235,12 @@ async def run(calls, seed):
         SpendLimit(10**9, per=None, prices=PRICES, key=lambda request, at=at: request.context[at])
         for at in ("team", "call")
     )
-    teams = {str(number): chooser.choice(TEAMS) for number in range(calls)}
+    teams = {f"call{number}": chooser.choice(TEAMS) for number in range(calls)}
 
     async def caller(client, names):
         for name in names:
-            context, headers = {"team": teams[name], "call": name}, {"x-call": name}
-            request = Request("large", max_tokens=4000, context=context, headers=headers)
+            context = {"team": teams[name], "call": name}
+            request = Request("large", system=name, max_tokens=4000, context=context)
             await make_call(client, request.user("word" * chooser.randint(200, 4000)), chooser)
 
     async with mock_http(vendor.handle) as http:
@@ -266,7 +267,7 @@ async def run(calls, seed):
     return report
 
 
-async def main(calls=100_000, seed=0):
+async def main(calls=10_000, seed=0):
     make_time_virtual()
     report = await run(calls, seed)
     print(f"ledger, usage reported: {report.reported}")

@@ -159,11 +159,11 @@ def gemini_with(**report):
         ("chat", chat(CHAT_USAGE | {"service_tier": "priority"}), "gpt-5", "openai", "priority"),
         ("responses", response(usage=TOKENS, service_tier="flex"), "gpt-5", "openai", "flex"),
         ("messages", claude("claude-opus-5", speed="fast"), "claude-opus-5", "anthropic", "fast"),
-        ("gemini", gemini_with(serviceTier="flex"), "gemini-3.8-flash", "google", "flex"),
+        ("gemini", gemini_with(serviceTier="flex"), "gemini-4-argon", "google", "flex"),
         (
             "gemini",
             gemini_with(trafficType="ON_DEMAND_PRIORITY"),
-            "gemini-3.8-flash",
+            "gemini-4-argon",
             "google",
             "priority",
         ),

@@ -13,6 +13,7 @@ from svir.layers.spending.price import Price, cost_at, counts
 from svir.layers.spending.usage_reports import special_tokens
 
 _PROVIDERS = {"azure.ai.openai": "azure", "azure.ai.inference": "azure", "x_ai": "x-ai"}
+_TIER_KEYS = ("service_tier", "speed", "processing")  # For "flex", "fast" and "batch", in turn.
 _FLAT_FIELDS = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok")
 # Words in the names of prices that do not apply to a call with only text tokens.
 _SPECIAL_PRICES = ("_1h_", "searches", "audio", "image", "video")
@@ -85,9 +86,9 @@ class PriceList:
             except LookupError:
                 continue
             # A host that resells a model at its maker's price does not have the maker's tiers.
-            has_tiers = tier is not None and any(info is own for own in seller.models)
-            context = dict.fromkeys(("service_tier", "speed", "processing"), tier)
-            prices = info.get_prices(datetime.now(UTC), context if has_tiers else None)
+            has_tiers = any(info is own for own in seller.models)
+            context = dict.fromkeys(_TIER_KEYS, tier) if tier and has_tiers else None
+            prices = info.get_prices(datetime.now(UTC), context)
             return ListPrice(prices, self._package.Usage) if any(vars(prices).values()) else None
         return None
 

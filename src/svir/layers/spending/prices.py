@@ -84,8 +84,9 @@ class Prices:
             return Decimal(0)
         listed = self._listed(charge, names, None)
         price = self._row(names) or (None if listed else self._default)
-        web = _first_set(price and price.search, listed and listed.web_search, _WEB_SEARCH)
-        file = _first_set(listed and listed.file_search, _FILE_SEARCH)
+        web, file = (listed.web_search, listed.file_search) if listed else (None, None)
+        web = _first_set(price.search if price else None, web, _WEB_SEARCH)
+        file = _first_set(file, _FILE_SEARCH)
         cost = EXACT.fma(web, searches, EXACT.multiply(file, used.get("file_searches", 0)))
         cost = cost.scaleb(-3, EXACT)
         images = Usage(
