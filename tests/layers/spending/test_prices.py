@@ -164,7 +164,9 @@ async def test_labels_and_costs_are_on_lines_spans_and_metrics():
     line, [span], metrics = telemetry.lines[-1], telemetry.spans, telemetry.metrics
     assert (line["team"], line["model"], line["cost_usd"]) == ("maps", "smart", 0.000072)
     assert (span.attributes["team"], span.attributes["svir.cost_usd"]) == ("maps", 0.000072)
-    assert {point.attributes["team"] for points in metrics.values() for point in points} == {"maps"}
+    gauges = ("svir.streams.open", "svir.calls.waiting", "svir.circuits.open", "svir.members.aside")
+    of_calls = [point for name, points in metrics.items() if name not in gauges for point in points]
+    assert {point.attributes["team"] for point in of_calls} == {"maps"}
     assert sum(point.value for point in metrics["svir.cost"]) == pytest.approx(0.000072)
     assert [p.value for p in metrics["gen_ai.client.inference.usage.input_tokens"]] == [11]
     assert [(p.attributes["svir.note"], p.value) for p in metrics["svir.notes"]] == [("retry", 1)]
