@@ -18,7 +18,7 @@ class _Slots:
 
 
 class ConcurrencyLimit:
-    """Each call holds a slot until its stream ends. The rest wait, first come, first served.
+    """Limits the open streams. A call holds a slot until its stream ends, and the rest wait.
 
     Args:
         limit: The number of slots.
@@ -80,7 +80,7 @@ class ConcurrencyLimit:
         with self._lock.get():
             table = self._slots.get()
             slots = table[key]
-            if waiter := slots.queue.first:  # Handed on, so that a newcomer cannot take it first.
+            if waiter := slots.queue.first:  # Hand the slot on, so that no new call takes it.
                 slots.queue.leave(waiter)
                 waiter.wake()
             elif slots.taken > 1:

@@ -11,7 +11,8 @@ from svir.layers._helpers.settings import as_client, check_functions
 from svir.layers.balance.members import Members, Turn
 from svir.layers.kit import call_with_end, note, server_failed
 
-# The members on which a call has not started, each with what to do if another takes the request.
+# The members that a call has tried without getting a first event. Each may have a function that
+# sets it aside, which runs only if another member then takes the same request.
 _Tried = dict[int, Callable[[], None] | None]
 
 
@@ -50,9 +51,11 @@ class Balance:
                 return await self._try(members, turn, request, tried)
             except Error as error:
                 error.sent = error.sent or any(each.sent for each in refusals.values())
-                if error.started or not _another_may_take(error):
+                if error.started or not _should_try_next_member(error):
                     if server_failed(error) and members.has_another(turn):
-                        error.retry_after = None  # It binds this member, not the next attempt.
+                        error.retry_after = (
+                            None  # The next attempt goes elsewhere, so need not wait.
+                        )
                     raise
                 refusals[turn.member.index] = error
                 note("refused", service=turn.member.index, **cause_of(error))
@@ -72,7 +75,7 @@ class Balance:
                 )
             elif outcome.completion is not None:
                 members.answered(turn, to_the_end=True)
-            elif index in tried and error and _tells_of_the_member(error):
+            elif index in tried and error and _is_lasting_refusal(error):
                 tried[index] = partial(members.set_aside, turn, error.kind.value, error.retry_after)
             elif index in tried and outcome.abandoned:  # It stalled, under a Timeout outside.
                 tried[index] = partial(members.set_aside, turn, "timeout", None)
@@ -92,16 +95,16 @@ class Balance:
         return f"Balance({len(self._services)} services)"
 
 
-def _another_may_take(error: Error) -> bool:
+def _should_try_next_member(error: Error) -> bool:
     """A failure that Retry would not repeat, such as a proxy's web page, counts as a refusal."""
     return is_refusal(error) or (server_failed(error) and not error.retryable)
 
 
-def _tells_of_the_member(error: Error) -> bool:
-    """A full queue may have room a moment later."""
+def _is_lasting_refusal(error: Error) -> bool:
+    """Whether a refusal is likely to last. A full queue may have room a moment later."""
     return is_refusal(error) and getattr(error, "reason", None) != "queue_full"
 
 
 def _rank(error: Error) -> tuple[bool, float, bool]:
-    """Of several refusals, the caller gets the one that passes soonest, or else a server's own."""
+    """Order refusals for the caller: the one that ends soonest first, then one from a server."""
     return not (error.retryable or error.retry_after), error.retry_after or 0, error.status is None

@@ -10,8 +10,8 @@ from hashlib import blake2b
 from svir.layers._helpers import clock
 from svir.layers.kit import note
 
-_FIRST_REST_SECONDS = 1.0
-_MAX_REST_SECONDS = 30.0
+_FIRST_BACKOFF_SECONDS = 1.0
+_MAX_BACKOFF_SECONDS = 30.0
 _MAX_RETRY_AFTER_SECONDS = 120.0
 _MAX_LOAD = 1.25  # Of an even share of the streams, for a member that a key chose.
 
@@ -20,24 +20,24 @@ _MAX_LOAD = 1.25  # Of an even share of the streams, for a member that a key cho
 class Member:
     index: int
     streams: int = 0
-    rest: float = 0.0  # How long it was last set aside, or zero once it has answered again.
+    backoff: float = 0.0  # How long it was last set aside, or zero once it has answered again.
     aside_until: float = 0.0
     broke_off: bool = False  # It failed in mid-answer, so a first event proves nothing.
     epoch: int = 0  # Counts the times that it was set aside.
-    failures: int = 0  # Those since it last answered.
-    asked_until: float = 0.0  # By its Retry-After.
+    failures: int = 0  # Counts the failures since it last answered.
+    paused_until: float = 0.0  # When the pause that its Retry-After asked for ends.
     latest_started: int = 0  # The number of the latest turn whose answer started here.
     starts: int = 0
 
 
 @dataclass(frozen=True, slots=True)
 class Turn:
-    """One attempt on a member. It says nothing of a member that has been set aside since."""
+    """One attempt on a member. Its result is ignored if the member was set aside meanwhile."""
 
     member: Member
     epoch: int
     number: int
-    starts: int  # The member's, when the turn began.
+    starts: int  # How many answers the member had started when the turn began.
 
     @property
     def is_current(self) -> bool:
@@ -51,25 +51,29 @@ class Members:
         self._lock = threading.RLock()
 
     def pick(self, key: str | None, refused: Collection[int], tried: Collection[int]) -> Turn:
-        """One that has not `refused`, and if possible one that is healthy and not yet `tried`."""
+        """Choose a member that has not `refused`, if possible a healthy one not yet `tried`."""
         with self._lock:
             now = clock.now()
             members = [each for each in self._all if each.index not in refused]
-            members = [each for each in members if each.aside_until <= now] or _best(members)
-            if tried:  # A call that has had bad luck is not the one to test a doubtful member.
+            members = [each for each in members if each.aside_until <= now] or _most_promising(
+                members
+            )
+            if tried:  # A call that has failed once should not also be the probe of a member.
                 members = [each for each in members if each.index not in tried] or members
-                members = [each for each in members if not each.rest] or members
+                members = [each for each in members if not each.backoff] or members
             member = _least_busy_of_two(members) if key is None else _by_key(members, key)
             member.streams += 1
-            if member.rest:  # This is a probe, and the next waits for its result.
-                member.aside_until = max(member.aside_until, now + member.rest)
+            if member.backoff:  # This is a probe, and the next waits for its result.
+                member.aside_until = max(member.aside_until, now + member.backoff)
             self._turns += 1
             return Turn(member, member.epoch, self._turns, member.starts)
 
     def has_another(self, turn: Turn) -> bool:
         """Whether some other member is healthy, or has failed just once and asked for no pause."""
         now = clock.now()
-        others = (each for each in self._all if each is not turn.member and each.asked_until <= now)
+        others = (
+            each for each in self._all if each is not turn.member and each.paused_until <= now
+        )
         return any(each.aside_until <= now or each.failures == 1 for each in others)
 
     def was_overtaken(self, turn: Turn) -> bool:
@@ -88,7 +92,7 @@ class Members:
                 member.starts += 1
                 member.latest_started = max(member.latest_started, turn.number)
             if turn.is_current and (to_the_end or not member.broke_off):
-                member.rest = member.aside_until = member.asked_until = 0.0
+                member.backoff = member.aside_until = member.paused_until = 0.0
                 member.failures = 0
 
     def set_aside(
@@ -98,25 +102,25 @@ class Members:
             if not turn.is_current:
                 return
             member, now = turn.member, clock.now()
-            member.rest = min(2 * member.rest or _FIRST_REST_SECONDS, _MAX_REST_SECONDS)
+            member.backoff = min(2 * member.backoff or _FIRST_BACKOFF_SECONDS, _MAX_BACKOFF_SECONDS)
             asked = min(retry_after or 0, _MAX_RETRY_AFTER_SECONDS)
-            member.aside_until, member.asked_until = now + max(member.rest, asked), now + asked
+            member.aside_until, member.paused_until = now + max(member.backoff, asked), now + asked
             member.broke_off = broke_off
             member.epoch += 1
             member.failures += 1
             if all(each.aside_until > now for each in self._all):
                 # The fault is common to all, so none may lag behind the first that recovers.
-                for each in _best(self._all, by_failures=False):
-                    each.rest = _FIRST_REST_SECONDS
-                    each.aside_until = min(each.aside_until, now + each.rest)
+                for each in _most_promising(self._all, by_failures=False):
+                    each.backoff = _FIRST_BACKOFF_SECONDS
+                    each.aside_until = min(each.aside_until, now + each.backoff)
             seconds = round(member.aside_until - now, 3)
         note("skip", service=member.index, error_kind=kind, seconds=seconds)
 
 
-def _best(members: list[Member], *, by_failures: bool = True) -> list[Member]:
-    """Of those that are aside: any that asked for no pause, and of them any that failed once."""
+def _most_promising(members: list[Member], *, by_failures: bool = True) -> list[Member]:
+    """Narrow a list to those that asked for no pause, and then to those that failed only once."""
     now = clock.now()
-    members = [each for each in members if each.asked_until <= now] or members
+    members = [each for each in members if each.paused_until <= now] or members
     return [each for each in members if by_failures and each.failures == 1] or members
 
 
