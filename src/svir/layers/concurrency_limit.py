@@ -5,10 +5,10 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
 from svir import EventStream, RejectedError, Request, Service, layer
-from svir.layers._helpers import PerProcess, clock
+from svir.layers._helpers import PerProcess
 from svir.layers._helpers.settings import check_functions, whole_number
-from svir.layers._helpers.wait_queue import Waiter, WaitQueue
-from svir.layers.kit import call_with_end, note
+from svir.layers._helpers.wait_queue import Waiter, WaitQueue, wait_for_slot
+from svir.layers.kit import call_with_end
 
 
 @dataclass(slots=True)
@@ -43,10 +43,18 @@ class ConcurrencyLimit:
     def wrap(self, inner: Service) -> Service:
         return layer(self._call).wrap(inner)
 
+    def snapshot(self) -> dict[str, object]:
+        """Return the `limit`, and the calls that are `running` and `waiting` under all keys."""
+        with self._lock.get():
+            in_use = list(self._slots.get().values())
+            running = sum(slots.taken for slots in in_use)
+            waiting = sum(len(slots.queue) for slots in in_use)
+        return {"limit": self._limit, "running": running, "waiting": waiting}
+
     async def _call(self, request: Request, inner: Service) -> EventStream:
         key = self._key(request) if self._key else None
         if waiter := self._take_or_join(key):
-            await self._wait(key, waiter)
+            await wait_for_slot(waiter, lambda: self._withdraw(key, waiter))
         return await call_with_end(inner, request, lambda outcome: self._release(key))
 
     def _take_or_join(self, key: Hashable) -> Waiter | None:
@@ -63,18 +71,10 @@ class ConcurrencyLimit:
             reason="queue_full",
         )
 
-    async def _wait(self, key: Hashable, waiter: Waiter) -> None:
-        began = clock.now()
-        try:
-            try:
-                await waiter.sleep()
-            finally:
-                note("wait", reason="concurrency", seconds=round(clock.now() - began, 3))
-        except BaseException:
-            with self._lock.get():
-                if not self._slots.get()[key].queue.leave(waiter):  # It was handed a slot just now.
-                    self._release(key)
-            raise
+    def _withdraw(self, key: Hashable, waiter: Waiter) -> None:
+        with self._lock.get():
+            if not self._slots.get()[key].queue.leave(waiter):  # It was handed a slot just now.
+                self._release(key)
 
     def _release(self, key: Hashable) -> None:
         with self._lock.get():

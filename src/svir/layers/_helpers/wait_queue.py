@@ -2,7 +2,11 @@
 
 import asyncio
 from collections import OrderedDict
+from collections.abc import Callable
 from contextlib import suppress
+
+from svir.layers._helpers import clock
+from svir.layers.kit import note
 
 
 class Waiter:
@@ -54,8 +58,31 @@ class WaitQueue:
     def first(self) -> Waiter | None:
         return next(iter(self._waiters), None)
 
+    @property
+    def last(self) -> Waiter | None:
+        return next(reversed(self._waiters), None)
+
     def __contains__(self, waiter: Waiter) -> bool:
         return waiter in self._waiters
 
     def __len__(self) -> int:
         return len(self._waiters)
+
+
+async def wait_for_slot(
+    waiter: Waiter, withdraw: Callable[[], None], max_wait: float | None = None
+) -> None:
+    """Sleep until the waiter is woken or `max_wait` has passed, and report the wait in a note.
+
+    If the call is cancelled, `withdraw()` must take it out of its queue, or else release the slot
+    that it was handed in the same moment.
+    """
+    began = clock.now()
+    try:
+        try:
+            await waiter.sleep(max_wait)
+        finally:
+            note("wait", reason="concurrency", seconds=round(clock.now() - began, 3))
+    except BaseException:
+        withdraw()
+        raise

@@ -1,0 +1,1 @@
+"""Sharing a fixed number of slots between keys, by the tokens that each has used."""
