@@ -1,7 +1,7 @@
 import pytest
 
-from svir import Client, RejectedError, Request
-from svir.layers import Router, standard
+from svir import Client, ConfigError, RejectedError, Request
+from svir.layers import ConcurrencyLimit, Router, standard
 from svir.testing import FakeService
 
 
@@ -34,3 +34,29 @@ async def test_an_alias_is_a_client_with_its_model_set():
     aliases = Router({"smart": Client(vendor).with_settings(model="gpt-5")})
     await Client(aliases).complete(Request("smart"))
     assert vendor.requests[0].model == "gpt-5"
+
+
+async def test_an_update_replaces_the_routes_and_lets_open_streams_finish(clock):
+    routes = Router({"smart": FakeService(["Old", 5, " answer"]), "fast": FakeService()})
+    client = Client(routes)
+    stream = await client.stream(Request("smart"))
+    routes.update({"smart": FakeService("New answer")})
+    assert (await client.complete(Request("smart"))).text == "New answer"
+    assert (await stream.completion()).text == "Old answer"
+    assert [model.id for model in await client.models()] == ["smart"]
+    with pytest.raises(RejectedError):
+        await client.complete(Request("fast"))
+
+
+@pytest.mark.parametrize("bad", [{}, [], {"smart": FakeService(), "a*b": FakeService()}, {"a": 1}])
+async def test_a_bad_update_changes_nothing(bad):
+    routes = router("smart")
+    with pytest.raises(ConfigError):
+        routes.update(bad)
+    assert (await Client(routes).complete(Request("smart"))).text == "smart"
+
+
+def test_a_snapshot_has_each_routes_stack_by_name():
+    limited = Client(FakeService(), [ConcurrencyLimit(2)])
+    [state] = Client(Router({"smart": limited, "gpt-*": FakeService()})).snapshot()
+    assert state["routes"] == {"smart": limited.snapshot(), "gpt-*": [{"layer": "FakeService"}]}

@@ -3,11 +3,12 @@
 import math
 import random
 import threading
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from hashlib import blake2b
 
 from svir.layers._helpers import clock
+from svir.layers.balance.roster import Entry
 from svir.layers.kit import note
 
 _FIRST_BACKOFF_SECONDS = 1.0
@@ -18,12 +19,12 @@ _MAX_LOAD = 1.25  # Of an even share of the streams, for a member that a key cho
 
 @dataclass(eq=False, slots=True)
 class Member:
-    index: int
+    entry: Entry
     streams: int = 0
     backoff: float = 0.0  # How long it was last set aside, or zero once it has answered again.
     aside_until: float = 0.0
     broke_off: bool = False  # It failed in mid-answer, so a first event proves nothing.
-    epoch: int = 0  # Counts the times that it was set aside.
+    epoch: int = 0  # Counts the times that it was set aside or removed.
     failures: int = 0  # Counts the failures since it last answered.
     paused_until: float = 0.0  # When the pause that its Retry-After asked for ends.
     latest_started: int = 0  # The number of the latest turn whose answer started here.
@@ -45,23 +46,56 @@ class Turn:
 
 
 class Members:
-    def __init__(self, count: int) -> None:
-        self._all = [Member(index) for index in range(count)]
-        self._turns = 0
-        self._lock = threading.RLock()
+    """The state of a Balance's members in one process."""
 
-    def pick(self, key: str | None, refused: Collection[int], tried: Collection[int]) -> Turn:
+    def __init__(self, roster: Sequence[Entry], slack: int) -> None:
+        self.lock = threading.RLock()
+        self._all = [Member(entry) for entry in roster]
+        self._slack = slack
+        self._turns = 0
+
+    def update(self, roster: Sequence[Entry], *, by_name: bool) -> None:
+        """Replace the members. With `by_name`, a new service inherits the health of its name."""
+        with self.lock:
+            old = {str(member.entry.name): member for member in self._all}
+            members = []
+            for entry in roster:
+                member = old.get(str(entry.name))
+                if member and member.entry.service is entry.service:
+                    member.entry = entry
+                    members.append(old.pop(str(entry.name)))
+                elif member and by_name:  # A copy, which the old service's streams do not affect.
+                    members.append(replace(member, entry=entry, streams=0))
+                else:
+                    members.append(Member(entry))
+            for removed in old.values():
+                removed.epoch += 1
+            self._all = members
+
+    def with_health(self) -> list[tuple[Member, bool]]:
+        """Return each member, and whether it is set aside at present."""
+        now = clock.now()
+        return [(member, member.aside_until > now) for member in self._all]
+
+    def pick(
+        self, key: str | None, refused: Collection[Member], tried: Collection[Member]
+    ) -> Turn | None:
         """Choose a member that has not `refused`, if possible a healthy one not yet `tried`."""
-        with self._lock:
+        with self.lock:
             now = clock.now()
-            members = [each for each in self._all if each.index not in refused]
+            members = [each for each in self._all if each not in refused]
+            if not members:
+                return None
             members = [each for each in members if each.aside_until <= now] or _most_promising(
                 members
             )
             if tried:  # A call that has failed once should not also be the probe of a member.
-                members = [each for each in members if each.index not in tried] or members
+                members = [each for each in members if each not in tried] or members
                 members = [each for each in members if not each.backoff] or members
-            member = _least_busy_of_two(members) if key is None else _by_key(members, key)
+            if key is None:
+                member = _least_busy_of_two(members)
+            else:
+                member = _by_key(members, key, self._slack)
             member.streams += 1
             if member.backoff:  # This is a probe, and the next waits for its result.
                 member.aside_until = max(member.aside_until, now + member.backoff)
@@ -82,11 +116,11 @@ class Members:
         return later and turn.member.starts == turn.starts
 
     def release(self, turn: Turn) -> None:
-        with self._lock:
+        with self.lock:
             turn.member.streams -= 1
 
     def answered(self, turn: Turn, *, to_the_end: bool) -> None:
-        with self._lock:
+        with self.lock:
             member = turn.member
             if not to_the_end:
                 member.starts += 1
@@ -96,9 +130,15 @@ class Members:
                 member.failures = 0
 
     def set_aside(
-        self, turn: Turn, kind: str, retry_after: float | None, *, broke_off: bool = False
+        self,
+        turn: Turn,
+        kind: str,
+        retry_after: float | None = None,
+        endpoint: str | None = None,
+        *,
+        broke_off: bool = False,
     ) -> None:
-        with self._lock:
+        with self.lock:
             if not turn.is_current:
                 return
             member, now = turn.member, clock.now()
@@ -114,7 +154,8 @@ class Members:
                     each.backoff = _FIRST_BACKOFF_SECONDS
                     each.aside_until = min(each.aside_until, now + each.backoff)
             seconds = round(member.aside_until - now, 3)
-        note("skip", service=member.index, error_kind=kind, seconds=seconds)
+        endpoint = endpoint or member.entry.endpoint()
+        note("skip", service=member.entry.name, endpoint=endpoint, error_kind=kind, seconds=seconds)
 
 
 def _most_promising(members: list[Member], *, by_failures: bool = True) -> list[Member]:
@@ -128,11 +169,11 @@ def _least_busy_of_two(members: list[Member]) -> Member:
     return min(random.sample(members, min(2, len(members))), key=lambda each: each.streams)
 
 
-def _by_key(members: list[Member], key: str) -> Member:
+def _by_key(members: list[Member], key: str, slack: int) -> Member:
     """Rendezvous hashing with bounded loads. A member that leaves moves only its own keys."""
 
     def weight(member: Member) -> bytes:
-        return blake2b(f"{member.index} {key!a}".encode(), digest_size=8).digest()
+        return blake2b(f"{member.entry.name} {key!a}".encode(), digest_size=8).digest()
 
     limit = math.ceil(_MAX_LOAD * (sum(each.streams for each in members) + 1) / len(members))
-    return max((each for each in members if each.streams < limit), key=weight)
+    return max((each for each in members if each.streams < limit + slack), key=weight)
