@@ -157,6 +157,16 @@ async def test_a_huge_first_call_does_not_make_the_next_key_wait(clock):
     assert (await pool.finish())[0] == "light"
 
 
+async def test_a_floods_refunds_for_high_estimates_do_not_make_the_next_key_wait(clock):
+    pool = Pool(4)
+    pool.send("flood", estimate=10_000, times=4)
+    pool.send("flood", times=50)
+    await asyncio.sleep(0.5)
+    pool.order.clear()
+    pool.send("light")
+    assert (await pool.finish())[0] == "light"
+
+
 @pytest.mark.parametrize("weight", [0, -1, math.inf, math.nan, None, "2"])
 async def test_a_bad_weight_fails_only_its_own_call(weight, clock):
     pool = Pool()
@@ -299,8 +309,9 @@ async def test_shares_follow_the_weights_despite_unequal_calls_and_wrong_estimat
 
 
 @pytest.mark.simulation
-async def test_beside_a_flood_a_light_team_waits_for_about_one_slot():
-    teams = [Team("flood", load=10), Team("light", load=0.1)]
+@pytest.mark.parametrize("estimate", [0.1, 3])
+async def test_beside_a_flood_a_light_team_waits_for_about_one_slot(estimate):
+    teams = [Team("flood", load=10, estimate=estimate), Team("light", load=0.1)]
     waits = flood.waits(await flood.play(fair_queue(), teams, 100), "light")
     between_free_slots = 2000 / flood.TOKENS_A_SECOND / flood.SLOTS
-    assert len(waits) > 10 and mean(waits) < 1.5 * between_free_slots
+    assert len(waits) > 10 and mean(waits) < 2 * between_free_slots

@@ -49,6 +49,7 @@ class Scheduler:
         self._lock = threading.RLock()
         self.running = self.waiting = 0
         self._floor = 0
+        self._highest_start = 0  # The floor, without the rise that new keys cause.
         self._active: dict[Hashable, Account] = {}
         self._idle: OrderedDict[Hashable, Account] = OrderedDict()
         # An account with calls waiting is in one of these two, and in `_by_length`.
@@ -120,13 +121,23 @@ class Scheduler:
             self._in_debt.discard(account)
 
     def _start_next(self) -> None:
-        candidates = filter(None, (self._from_floor.least(), self._in_debt.least()))
-        if account := min(candidates, key=lambda each: each.used, default=None):
+        account, debtor = self._from_floor.least(), self._in_debt.least()
+        if debtor and (account is None or account.used > self._rank_of(debtor)):
+            account = debtor
+        if account:
             ticket = cast(Ticket, account.queue.first)
             account.queue.leave(ticket)
             self._dequeued(account)
             self._start(ticket)
             ticket.wake()
+
+    def _rank_of(self, debtor: Account) -> int:
+        """Return the count with which a key in debt competes against the keys from the floor.
+
+        Estimates that were too high raise the floor, and their refunds then take their key below
+        it. A key that has only just begun to wait should not have to wait for those refunds.
+        """
+        return max(debtor.used, self._highest_start)
 
     def _start(self, ticket: Ticket) -> None:
         account = ticket.account
@@ -134,6 +145,7 @@ class Scheduler:
         ticket.is_from_new_key, account.is_new = account.is_new, False
         self.running += 1
         account.running += 1
+        self._highest_start = max(self._highest_start, account.used)
         self._floor = max(self._floor, account.used)
         self._charge(ticket, ticket.estimate)
 
@@ -147,11 +159,11 @@ class Scheduler:
             self._from_floor.discard(account)
             self._in_debt.add(account)
         if ticket.is_from_new_key and (debtor := self._in_debt.least()) and debtor is not account:
-            self._floor = max(self._floor, min(self._floor + change, debtor.used + 1))
+            self._floor = max(self._floor, min(self._floor + change, self._rank_of(debtor) + 1))
 
     def _activate(self, key: Hashable) -> Account:
         if key not in self._active:
-            self._active[key] = self._idle.pop(key, None) or Account(key)
+            self._active[key] = self._idle.pop(key) if key in self._idle else Account(key)
         return self._active[key]
 
     def _retire_if_idle(self, account: Account) -> None:
