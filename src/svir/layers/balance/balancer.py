@@ -47,8 +47,7 @@ class Balance:
     ) -> None:
         self._roster = make_roster(services)
         check_functions(key=key)
-        if isinstance(key, type) and issubclass(key, PromptPrefix):
-            raise ConfigError("key takes an instance: write `key=PromptPrefix()`.")
+        _refuse_the_class(key)
         if slack is None:
             slack = _SLACK_FOR_PREFIXES if isinstance(key, PromptPrefix) else 0
         self._key = key
@@ -137,6 +136,11 @@ class Balance:
 
     def __repr__(self) -> str:
         return f"Balance({len(self._roster)} services)"
+
+
+def _refuse_the_class(key: object) -> None:
+    if key is PromptPrefix:
+        raise ConfigError("key takes an instance: write `key=PromptPrefix()`.")
 
 
 def _should_try_next_member(error: Error) -> bool:

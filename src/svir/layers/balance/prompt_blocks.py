@@ -2,8 +2,8 @@
 
 import json
 from collections.abc import Iterator
-from hashlib import blake2b
 from typing import NamedTuple
+from zlib import crc32
 
 from svir import Document, Image, Native, Part, Request, Text, TextFile, ToolCall, ToolResult
 
@@ -15,24 +15,24 @@ _to_json = json.JSONEncoder(default=str, check_circular=False).encode
 
 
 class Blocks(NamedTuple):
-    hashes: list[bytes]  # Each covers the prompt from its start to the end of one block.
+    hashes: list[int]  # Each covers the prompt from its start to the end of one block.
     ends: list[int]  # The length of the prompt up to each of those points.
 
 
 def blocks_of(request: Request) -> Blocks:
     """Hash the prompt in blocks. A block also ends where a part does, so new turns change none."""
-    running, length = blake2b(digest_size=8), 0
-    hashes: list[bytes] = []
+    # A CRC is six times as fast as a cryptographic hash, and a collision costs only a cache miss.
+    running = length = 0
+    hashes: list[int] = []
     ends: list[int] = []
     for role, content in _contents(request):
-        running.update(role.encode())
+        running = crc32(role.encode(), running)
         for start in range(0, len(content), _BLOCK_CHARACTERS):
             block = content[start : start + _BLOCK_CHARACTERS]
-            running.update(
-                block.encode(errors="surrogatepass") if isinstance(block, str) else block
-            )
+            data = block.encode("utf-8", "surrogatepass") if isinstance(block, str) else block
+            running = crc32(data, running)
             length += len(block)
-            hashes.append(running.digest())
+            hashes.append(running)
             ends.append(length)
             if len(hashes) == _MAX_BLOCKS:
                 return Blocks(hashes, ends)

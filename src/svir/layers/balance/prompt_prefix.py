@@ -11,6 +11,7 @@ of the traffic, so every worker finds the same ones from its own sample, and mak
 import threading
 from collections import OrderedDict
 from dataclasses import dataclass
+from itertools import zip_longest
 
 from svir import Request
 from svir.layers._helpers import PerProcess
@@ -50,7 +51,7 @@ class PromptPrefix:
             return None
         blocks = blocks_of(request)
         position = self._tree.get().add(blocks)
-        return blocks.hashes[position].hex() if position < len(blocks.hashes) else None
+        return f"{blocks.hashes[position]:08x}" if position < len(blocks.hashes) else None
 
     def __repr__(self) -> str:
         return "PromptPrefix()"
@@ -60,19 +61,19 @@ class PromptPrefix:
 class _Branch:
     """A block that has been followed by more than one other. Its sums fade with every request."""
 
-    continuations: tuple[bytes, ...]
+    continuations: tuple[int, ...]
     updated_at: int  # The number of the latest request that had this block.
     requests: float = 1.0
     length_after: float = 0.0  # Summed over those requests.
     is_fork: bool = False
 
-    def count(self, number: int, continuation: bytes | None, length_after: int) -> None:
+    def count(self, number: int, continuation: int | None, length_after: int) -> None:
         fade = _DECAY ** (number - self.updated_at)
         self.updated_at = number
         self.requests = self.requests * fade + 1
         self.length_after = self.length_after * fade + length_after
         has_room = len(self.continuations) < _MIN_CONTINUATIONS
-        if has_room and continuation and continuation not in self.continuations:
+        if has_room and continuation is not None and continuation not in self.continuations:
             self.continuations += (continuation,)
 
     def judge(self, length: int, all_requests: float) -> None:
@@ -91,10 +92,10 @@ class _PromptTree:
         self._lock = threading.Lock()
         self._number = 0
         self._all_requests = 0.0
-        self._links: dict[bytes, bytes] = {}
-        self._older_links: dict[bytes, bytes] = {}
+        self._links: dict[int, int] = {}
+        self._older_links: dict[int, int] = {}
         # Apart from the links, so that a few huge prompts cannot push the forks out.
-        self._branches: OrderedDict[bytes, _Branch] = OrderedDict()
+        self._branches: OrderedDict[int, _Branch] = OrderedDict()
 
     def add(self, blocks: Blocks) -> int:
         """Record a prompt, and return the position of the block after its deepest fork."""
@@ -103,8 +104,7 @@ class _PromptTree:
         with self._lock:
             self._number += 1
             self._all_requests = self._all_requests * _DECAY + 1
-            for position, block in enumerate(hashes):
-                following = hashes[position + 1] if position + 1 < len(hashes) else None
+            for position, (block, following) in enumerate(zip_longest(hashes, hashes[1:])):
                 if branch := self._branches.get(block) or self._link(block, following):
                     self._branches.move_to_end(block)
                     branch.count(self._number, following, ends[-1] - ends[position])
@@ -114,11 +114,11 @@ class _PromptTree:
             self._forget_the_oldest()
         return after_fork
 
-    def _link(self, block: bytes, following: bytes | None) -> _Branch | None:
+    def _link(self, block: int, following: int | None) -> _Branch | None:
         """Remember what follows a block. Return a new branch if something else did before."""
         if following is None:
             return None
-        known = self._links.get(block) or self._older_links.get(block, following)
+        known = self._links.get(block, self._older_links.get(block, following))
         if known == following:
             self._links[block] = following
             return None
