@@ -56,8 +56,8 @@ async def check_layer(
         raise ConfigError(f"reply must be a Completion, not {type(reply).__name__}.")
     checks = _Checks(make_layer, request or Request("model").user("When is high tide?"), reply)
     await checks.endings()
-    await checks.cancellations()
     await checks.good_answers(unchanged)
+    await checks.cancellations()
     await checks.equal_calls()
 
 
