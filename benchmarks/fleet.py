@@ -77,7 +77,7 @@ def tables(routing: Routing, sharing: dict[str, list[Served]]) -> Iterator[str]:
 
 
 def cost_of_a_key() -> str:
-    request = prefix_routing.as_many_turns(Arrival(0, range(112), 0, 0))
+    request = prefix_routing.as_many_turns(Arrival(0, range(109), 0, 0))
     key, size = PromptPrefix(), len(json.dumps(request.to_wire("chat")))
     seconds = timeit.timeit(lambda: key(request), timer=time.process_time, number=500) / 500
     return f"PromptPrefix takes {seconds * 1000:.2f} ms of CPU for {size // 1000} KB."
