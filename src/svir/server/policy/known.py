@@ -217,7 +217,7 @@ PARTS: Mapping[str, Mapping[str, Shape]] = {
     },
     "responses": {
         "input_image": _shape("detail", **_BLOCK, image_url=LINK),
-        "input_file": _shape("filename detail", **_BLOCK, file_url=LINK),
+        "input_file": _shape("filename detail", **_BLOCK, file_url=LINK, file_data=LINK),
         "web_search_call": _shape(
             **_ITEM,
             action=_shape("type query queries url pattern", sources=_shape("type url name title")),

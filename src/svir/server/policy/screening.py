@@ -24,6 +24,7 @@ _NOT_A_LETTER = re.compile(r"[^a-z]+")
 # A URL on any of this service's hosts names a file that is stored under the company's key.
 _GOOGLES_FILES = re.compile(r"generativelanguage[a-z]{0,40}google")
 _SOUND = re.compile(r"\s*(audio|video)/", re.IGNORECASE)
+_INLINE_DOCUMENT = re.compile(r"data:(text/|application/(json|msword|vnd\.(ms-excel|openxml)))")
 _ALLOW_SOUND = ("input_audio", "audio_url", "video_url", "inlineData")
 _FETCHED = ("image_url", "file_url")
 _HAS_A_SCHEME = re.compile(r"\s*[\w+.-]{1,30}:")
@@ -159,7 +160,9 @@ class Screening(Screen):
             link = node.peek(*path)
             holder = mapping(node.peek(*path[:-1]))
             is_stored = any(holder.get(name) for name in known.STORED)  # So that name is allowed.
-            if not (is_stored or (isinstance(link, str) and link[:4].lower() == "http")):
+            is_inline = _INLINE_DOCUMENT.match(str(holder.get("file_data")))
+            is_linked = isinstance(link, str) and link[:4].lower() == "http"
+            if not (is_stored or is_inline or is_linked):
                 raise _refused(node.path(), kind)
 
     def _allowed_part(self, node: Node, kind: str, *, of_a_tool: bool) -> None:

@@ -113,13 +113,16 @@ class Decoder(ABC):
         if len(fields.get("tools", ())) > self.screen.most_tools:
             raise body.invalid(None, f"has more than {self.screen.most_tools:,} tools")
         system, layout = pack(self._system)
+        # A model's effort and schemas are handled differently for a caller than for a client.
+        from_caller = bool(fields.get("effort") or fields.get("response_format")) or None
+        verbatim = fields.pop("verbatim", None)
         return Request(
             model,
             system=system or None,
             max_tokens=min(filter(None, limits), default=None),
             messages=self.messages,
             send_reasoning=self._has_plain_reasoning,
-            opaque=self.opaque(body, layout=layout, verbatim=fields.pop("verbatim", None)),
+            opaque=self.opaque(body, layout=layout, verbatim=verbatim, from_caller=from_caller),
             **sampling,
             **fields,
             **private,
