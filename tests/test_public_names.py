@@ -22,11 +22,12 @@ PUBLIC = {
         TruncatedStreamError UnsupportedError Usage current_route layer
     """,
     svir.layers: """
-        AdaptiveLimit Attempt Auth Balance Buffer Cache CircuitBreaker ConcurrencyLimit Fallback
-        FitContext Hedge KeyValueStore Logging MemoryStore Price Prices RateLimit RateStatus
-        RateStore RedisStore Reservation Retry RetryBudget Router SharedStream SpendLimit
-        SpendStatus SqliteStore Timeout Token Tracing broadcast_note call_with_end note on_note
-        server_failed set_reply_header standard
+        AdaptiveLimit Attempt Auth Balance Buffer Cache CircuitBreaker ConcurrencyLimit FairQueue
+        Fallback FitContext Guard Hedge KeyValueStore Logging Mask MemoryStore Price Prices
+        PromptPrefix RateLimit RateStatus RateStore RedisStore Reservation Retry RetryBudget Router
+        SharedStream SpendLimit SpendStatus SqliteStore Timeout Token Tracing broadcast_note
+        call_with_end find_sensitive note on_note rewrite_answer seconds_until_reset server_failed
+        set_reply_header standard
     """,
     svir.server: "Gateway blocking_http_client http_client",
     svir.testing: "FakeServer FakeService ReceivedRequest Reply check_layer",

@@ -18,7 +18,7 @@ from contextlib import AsyncExitStack
 
 import svir
 from svir import Client, Request, Text
-from svir.layers import Balance, ConcurrencyLimit, Router, Timeout
+from svir.layers import Balance, ConcurrencyLimit, FairQueue, Router, Timeout
 from svir.testing import FakeServer, FakeService, Reply
 from tests.support import CLIENTS, eventually, read
 from tests.support.careless import HABITS, Careless, rejects_after_a_look
@@ -176,6 +176,8 @@ async def run_batches(calls, seed, engine):
             failures=5,
             cooldown=0.02,
         )
+        fair = FairQueue(SLOTS, key=lambda request: request.system[-1], queue=SLOTS)
+        layers.insert(1, fair)
         careless = [Careless(chaos.careless) for _ in range(2)]
         fleet = Router({"m": Balance(members, key=lambda request: request.system[-1])})
         client = Client(fleet, [careless[0], *telemetry.layers, careless[1], *layers])
@@ -192,6 +194,7 @@ async def run_batches(calls, seed, engine):
             await asyncio.gather(*(caller(names) for _ in range(CALLERS)))
             await eventually(lambda: telemetry.open_spans == 0)
             await every_slot_is_free(layers)
+            assert fair.snapshot()["running"] == fair.snapshot()["waiting"] == 0
             await eventually(lambda: len(asyncio.all_tasks() - idle) <= 2 * server.open_connections)
             assert len(telemetry.spans) == sum("outcome" in line for line in telemetry.lines)
             for record in (telemetry.spans, telemetry.lines, server.requests):

@@ -46,6 +46,10 @@ class Broadcasts:
         self._heard.append(0)
 
     def add(self, event: str, fields: Mapping[str, object]) -> None:
+        for listener in _listeners.get():  # Those around the call have not subscribed.
+            if listener not in self._listeners:
+                self._listeners.append(listener)
+                self._heard.append(len(self._notes))
         self._notes.append((event, fields))
         self.deliver()
 

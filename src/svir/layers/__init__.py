@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING
 from svir.layers.adaptive_limit.layer import AdaptiveLimit
 from svir.layers.auth import Auth, Token
 from svir.layers.balance.balancer import Balance
+from svir.layers.balance.prompt_prefix import PromptPrefix
 from svir.layers.buffer import Buffer
 from svir.layers.circuit_breaker import CircuitBreaker
 from svir.layers.concurrency_limit import ConcurrencyLimit
+from svir.layers.fair_queue.layer import FairQueue
 from svir.layers.fallback import Fallback
 from svir.layers.hedge import Hedge
 from svir.layers.kit import (
@@ -23,6 +25,7 @@ from svir.layers.kit import (
     note,
     on_note,
     rewrite_answer,
+    seconds_until_reset,
     server_failed,
     set_reply_header,
 )
@@ -87,6 +90,7 @@ __all__ = [
     "Cache",
     "CircuitBreaker",
     "ConcurrencyLimit",
+    "FairQueue",
     "Fallback",
     "FitContext",
     "Guard",
@@ -97,6 +101,7 @@ __all__ = [
     "MemoryStore",
     "Price",
     "Prices",
+    "PromptPrefix",
     "RateLimit",
     "RateStatus",
     "RateStore",
@@ -118,6 +123,7 @@ __all__ = [
     "note",
     "on_note",
     "rewrite_answer",
+    "seconds_until_reset",
     "server_failed",
     "set_reply_header",
     "standard",

@@ -8,6 +8,7 @@ from svir.core.health import server_failed
 from svir.core.notes import note
 from svir.core.reply_headers import set_reply_header
 from svir.core.stream.shared import SharedStream
+from svir.core.wire.errors.waits import seconds_until_reset
 
 __all__ = [
     "Attempt",
@@ -17,6 +18,7 @@ __all__ = [
     "note",
     "on_note",
     "rewrite_answer",
+    "seconds_until_reset",
     "server_failed",
     "set_reply_header",
 ]

@@ -5,9 +5,10 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, NoReturn
 
 from svir import Client, Service
-from svir.core.model.values import Duration, expect_positive, optional_seconds
+from svir.core.model.values import expect_positive
 from svir.core.reply_headers import reply_headers
-from svir.core.tracebacks import handles_credentials
+from svir.core.runtime.settings import Duration, optional_seconds
+from svir.core.runtime.tracebacks import handles_credentials
 from svir.server.asgi import AsgiMessage, CallerLeft, Receive, Send
 from svir.server.bodies import Room
 from svir.server.exchange import Exchange, Setup, join_the_call

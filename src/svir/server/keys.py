@@ -5,8 +5,9 @@ from hashlib import sha256
 from typing import Any
 
 from svir.core.errors import AuthenticationError, ConfigError, RejectedError
-from svir.core.model.headers import KEY_HEADERS, Headers, Secret, trim
-from svir.core.tracebacks import handles_credentials
+from svir.core.model.headers import KEY_HEADERS, Headers, Secret
+from svir.core.runtime.settings import trim
+from svir.core.runtime.tracebacks import handles_credentials
 from svir.server.hooks import Hook
 from svir.server.refusals import refusal, refusal_for, unavailable
 

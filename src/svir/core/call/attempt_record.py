@@ -4,7 +4,7 @@ A service may be a transport, or it may call other clients, as Balance does. The
 records of their own, so a service that only relays their answer must not be charged as well.
 """
 
-from svir.core.call.charges import Reading, StreamReading, charge_for, pauses_of
+from svir.core.call.charges import Reading, StreamReading, charge_for
 from svir.core.errors import Error, ErrorKind
 from svir.core.model.completion import Completion
 from svir.core.model.request import Request
@@ -41,7 +41,7 @@ class AttemptRecord:
         "endpoint",
         "provider",
         "was_passed_on",
-    )  # fmt: skip
+    )
 
     def __init__(
         self,
@@ -114,7 +114,7 @@ class AttemptRecord:
                 self.provider = response.provider
                 self._answered_from = response.endpoint or self.endpoint
         # A service that made side calls first sent its own request at some unknown time after them.
-        if not self._calls and (pauses := pauses_of(channel)) is not None:
+        if not self._calls and (pauses := channel.pauses) is not None:
             pauses.sent_at = self._sent_at
 
     def failed(self, error: BaseException) -> None:

@@ -13,7 +13,6 @@ from svir.core.model.request import Request
 from svir.core.model.values import EMPTY
 from svir.core.stream.channel import Channel
 from svir.core.stream.event_stream import EventStream, channel_of
-from svir.core.stream.pauses import Pauses
 
 _USUAL_MAX_TOKENS = 128_000
 _TOKENS_PER_LINKED_DOCUMENT = 100_000
@@ -30,6 +29,10 @@ class Reading(Protocol):
     def is_whole(self) -> bool: ...
     @property
     def tokens_received(self) -> int: ...
+    @property
+    def extra(self) -> Mapping[str, Any]: ...
+    @property
+    def natives(self) -> Sequence[Native]: ...
 
 
 class StreamReading:
@@ -92,7 +95,7 @@ def charge_for(
         usage, assumed = reported, 0
     else:
         usage, assumed = _estimate(request, reading, None if is_whole else answer)
-    extra, natives = _extra_and_natives(reading)
+    extra, natives = (reading.extra, reading.natives) if reading else (EMPTY, ())
     model = billing_facts.routed_model(extra) or (reading and reading.model) or request.model
     tier = billing_facts.reported_tier(extra)
     return Charge(
@@ -117,9 +120,9 @@ def _estimate(
     """
     usage = reading.usage if reading else None
     received = output = reading.tokens_received if reading else 0
-    if cut_short is not None:
+    if cut_short is not None and cut_short.pauses is not None:
         room = (request.max_tokens or _USUAL_MAX_TOKENS) - received
-        output += max(min(cut_short.unseen_tokens(), room), 0)
+        output += max(min(cut_short.pauses.tokens, room), 0)
     known = usage or Usage(input=0, output=0)
     input = known.input
     if not input and (usage is None or cut_short is not None or output):
@@ -130,16 +133,3 @@ def _estimate(
         return known, 0
     estimate = replace(known, input=input, output=output, total=None)
     return estimate, output - max(known.output, received)
-
-
-def _extra_and_natives(reading: Reading | None) -> tuple[Mapping[str, Any], Sequence[Native]]:
-    """Return the reply's uninterpreted fields and native parts so far. Embeddings have neither."""
-    if isinstance(reading, StreamReading):
-        return reading.extra, reading.natives
-    drafts = getattr(reading, "_drafts", ())  # The parts of a `CompletionBuilder`.
-    return getattr(reading, "extra", EMPTY), [draft.native for draft in drafts if draft.native]
-
-
-def pauses_of(channel: Channel) -> Pauses | None:
-    """Return the record of pauses that the innermost stream keeps, once its source has started."""
-    return pauses_of(channel._inner) if channel._inner is not None else channel._pauses

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from svir.core.call.scope import current_call
-from svir.core.notes import Listener, add_listener, remove_listener
+from svir.core.notes import Listener, add_listener, note, remove_listener
 
 
 @contextmanager
@@ -26,8 +26,10 @@ def on_note(listener: Listener) -> Iterator[None]:
 def broadcast_note(event: str, /, **fields: object) -> None:
     """Report a decision to every listener of the call, for a layer that is outside them all.
 
-    A `note` is heard only by the Tracing, Logging and `on_note` around it. This is heard by those
-    of the call's other layers, including any that the request has yet to reach.
+    A `note` is heard only by the Tracing, Logging and `on_note` around it. This is also heard by
+    those of the call's other layers, including any that the request has yet to reach.
     """
     if (call := current_call()) is not None:
         call.broadcasts.add(event, fields)
+    else:
+        note(event, **fields)

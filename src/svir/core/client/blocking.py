@@ -10,14 +10,14 @@ from svir.core.model.embeddings import Embeddings
 from svir.core.model.events import Event
 from svir.core.model.listing import Model
 from svir.core.model.request import Request, RequestFields
-from svir.core.model.values import Duration
 from svir.core.outcome import Outcome, Response
 from svir.core.runtime.background import Background
 from svir.core.runtime.forks import PerProcess
+from svir.core.runtime.settings import Duration
+from svir.core.runtime.tracebacks import handles_credentials
 from svir.core.service import Layer, Service
 from svir.core.snapshots import Snapshot
 from svir.core.stream.event_stream import EventStream
-from svir.core.tracebacks import handles_credentials
 
 T = TypeVar("T")
 

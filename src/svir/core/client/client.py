@@ -20,13 +20,14 @@ from svir.core.model.embeddings import Embeddings
 from svir.core.model.limits import Limits
 from svir.core.model.listing import Model
 from svir.core.model.request import Request, RequestFields
-from svir.core.model.values import Duration, expect, optional_seconds
+from svir.core.model.values import expect
 from svir.core.runtime.background import Background
+from svir.core.runtime.settings import Duration, optional_seconds
 from svir.core.runtime.threads import Threads
+from svir.core.runtime.tracebacks import handles_credentials
 from svir.core.service import Layer, Service, layer
 from svir.core.snapshots import Snapshot
 from svir.core.stream.event_stream import EventStream
-from svir.core.tracebacks import handles_credentials
 from svir.core.transport import aws
 from svir.core.transport.http_service import HttpService
 from svir.core.transport.options import EngineName, Options
@@ -298,7 +299,9 @@ class Client:
     async def _list_models(self, headers: Mapping[str, str] | None) -> list[Model]:
         models = getattr(self._service, "models", None)
         if not inspect.iscoroutinefunction(models):
-            raise UnsupportedError("Only a model server or a Router can list models.", sent=False)
+            raise UnsupportedError(
+                "Only a model server, a Router or a Balance can list models.", sent=False
+            )
         return list(await models(headers=headers))
 
     def _links(self) -> list[str]:

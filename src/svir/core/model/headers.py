@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, SupportsIndex
 
 from svir.core.errors import ConfigError
+from svir.core.runtime.settings import trim
 
 KEY_HEADERS = frozenset({"authorization", "x-api-key", "api-key", "x-goog-api-key"})
 
@@ -28,11 +29,6 @@ class Secret(str):
 
     def __deepcopy__(self, memo: object) -> "Secret":
         return self
-
-
-def trim(text: str) -> str:
-    """A pasted value without the space, line ending or byte order mark that came with it."""
-    return text.strip().lstrip("\ufeff").lstrip()
 
 
 class Headers(Mapping[str, str]):

@@ -30,11 +30,11 @@ from svir.core.model.values import (
     expect,
     expect_positive,
     frozen_object,
-    number,
     tuple_of,
 )
 from svir.core.model.versions import fits_version_1
-from svir.core.tracebacks import handles_credentials
+from svir.core.runtime.settings import number
+from svir.core.runtime.tracebacks import handles_credentials
 
 _VERSION = 2
 _LIFETIME = re.compile(r"[1-9][0-9]{0,5}[smh]")
@@ -209,8 +209,10 @@ class Request(Stored):
     def rewrite_text(self, function: Callable[[str], str], /) -> Self:
         """A copy with `function(text)` in place of all its text, as for redaction.
 
-        That is the system prompt, turns, tool results, attached text (a file is read now), and the
-        strings in calls' arguments, citations and native parts. Only signed reasoning is exempt.
+        That is all that the model or the vendor reads from a user: the system prompt, turns, tool
+        results, attached text (a file is read now), names, titles, `user`, `metadata`, and the
+        keys, strings and numbers in calls' arguments. The function may see some text twice. Signed
+        reasoning and the definitions of tools are left alone.
         """
         from svir.core import conversions  # It imports this module, so it loads at first use.
 
@@ -218,7 +220,7 @@ class Request(Stored):
 
     @classmethod
     def from_wire(cls, api: str, body: Mapping[str, Any] | str | bytes) -> "Request":
-        """The request in a JSON body, as an SDK sends it to "chat", "messages" or "responses".
+        """The request in a JSON body, for "chat", "messages", "responses" or "gemini".
 
         The body may be untrusted. What is malformed raises `InvalidDataError`, and what needs
         state on a server or is not one answer raises `UnsupportedError`.
@@ -228,7 +230,10 @@ class Request(Stored):
         return conversions.from_wire(api, body)
 
     def to_wire(self, api: str) -> dict[str, Any]:
-        """The JSON body for "chat", "messages" or "responses". Attached files are read now."""
+        """The JSON body for "chat", "messages", "responses", "gemini" or "converse".
+
+        Attached files are read now. Gemini's has the model in `body["model"]`.
+        """
         from svir.core import conversions
 
         return conversions.to_wire(self, api)

@@ -1,9 +1,7 @@
 """Immutable JSON values, and the checks that constructors make on their arguments."""
 
 import math
-import sys
 from collections.abc import Awaitable, Iterable, Mapping
-from datetime import timedelta
 from typing import Any, NoReturn, TypeVar
 
 from svir.core.errors import ConfigError
@@ -11,8 +9,6 @@ from svir.core.errors import ConfigError
 T = TypeVar("T")
 
 Json = dict[str, Any]
-
-Duration = float | timedelta
 
 _MAX_DEPTH = 128
 
@@ -112,23 +108,6 @@ def expect_positive(value: int, name: str) -> None:
     expect(int, value, name)
     if value < 1:
         raise ConfigError(f"{name} must be at least 1, not {value}.")
-
-
-def number(value: float, name: str, *, zero: bool = False) -> float:
-    is_number = isinstance(value, int | float) and not isinstance(value, bool)
-    if not is_number or not 0 <= value <= sys.float_info.max or (value == 0 and not zero):
-        least = "zero or more" if zero else "above zero"
-        shown = "that large" if isinstance(value, int) and abs(value) > 2**64 else repr(value)
-        raise ConfigError(f"{name} must be a number, {least}, not {shown:.40}.")
-    return value
-
-
-def seconds(value: Duration, name: str, *, zero: bool = False) -> float:
-    return number(value.total_seconds() if isinstance(value, timedelta) else value, name, zero=zero)
-
-
-def optional_seconds(value: Duration | None, name: str, *, zero: bool = False) -> float | None:
-    return None if value is None or value == math.inf else seconds(value, name, zero=zero)
 
 
 def assign(value: object, **fields: object) -> None:

@@ -1,1 +1,1 @@
-"""What asyncio leaves to its users: time, cancellation, threads, loops and forks."""
+"""Plumbing that is not about models: time, cancellation, threads, forks, settings, tracebacks."""

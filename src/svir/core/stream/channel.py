@@ -131,11 +131,10 @@ class Channel:
     def derives_from(self, other: "Channel") -> bool:
         return self is other or (self._inner is not None and self._inner.derives_from(other))
 
-    def unseen_tokens(self) -> int:
-        """What the model may have written, without showing it, in the answer's pauses."""
-        if self._inner is not None:
-            return self._inner.unseen_tokens()
-        return self._pauses.tokens if self._pauses else 0
+    @property
+    def pauses(self) -> Pauses | None:
+        """The record of pauses that the innermost stream keeps, once its source has started."""
+        return self._pauses if self._inner is None else self._inner.pauses
 
     # The reader's side
 
@@ -231,6 +230,7 @@ class Channel:
         finally:
             del self._source  # It holds the request, which a finished stream has no use for.
             self._step("return")
+        self.flush()  # The last events may have come together with an error.
         wake_all(self._readers)
 
     async def _clean_up(self) -> None:

@@ -10,10 +10,11 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from svir.core.errors import AuthenticationError, ConfigError, Error
-from svir.core.model.headers import Secret, trim
+from svir.core.model.headers import Secret
 from svir.core.runtime.forks import PerProcess
+from svir.core.runtime.settings import trim
 from svir.core.runtime.threads import Threads
-from svir.core.tracebacks import handles_credentials
+from svir.core.runtime.tracebacks import handles_credentials
 
 _REGION = re.compile(r"[a-z]{2,4}(-[a-z]+)+-\d+")
 _DOMAINS = {

@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from svir.core.errors import ConfigError, Error
 from svir.core.model.headers import KEY_HEADERS, Headers, Secret
-from svir.core.tracebacks import linked_errors
+from svir.core.runtime.tracebacks import linked_errors
 from svir.core.transport.endpoint import Endpoint
 
 _KEPT_CHARACTERS = 4096

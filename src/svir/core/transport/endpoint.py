@@ -9,7 +9,7 @@ from typing import Self
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 from svir.core.errors import ConfigError
-from svir.core.model.headers import trim
+from svir.core.runtime.settings import trim
 from svir.core.wire.encode.api import Api, Target
 
 # Domains, with the names that the OpenTelemetry conventions give their providers.

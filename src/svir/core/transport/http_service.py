@@ -14,13 +14,14 @@ from svir.core.model.headers import Headers
 from svir.core.model.listing import Model
 from svir.core.model.request import Request
 from svir.core.model.stored import encode
+from svir.core.model.values import EMPTY
 from svir.core.outcome import Response
 from svir.core.runtime.clock import timeout
 from svir.core.runtime.per_loop import PerLoop
 from svir.core.runtime.threads import revive_default_executor
+from svir.core.runtime.tracebacks import handles_credentials
 from svir.core.stream.event_stream import EventStream, start_stream
 from svir.core.stream.sink import Sink
-from svir.core.tracebacks import handles_credentials
 from svir.core.transport import exchange
 from svir.core.transport.aws import Signer
 from svir.core.transport.body import read_up_to
@@ -50,7 +51,7 @@ _Read = Callable[[RawResponse, Response, IdleTimer], Awaitable[Completion]]
 class _Vectors:
     """The batches of one attempt that have been answered, which are what it is charged for."""
 
-    tokens_received = 0
+    tokens_received, extra, natives = 0, EMPTY, ()
 
     def __init__(self) -> None:
         self.answers: list[Completion] = []

@@ -7,9 +7,10 @@ from functools import partial
 from typing import TYPE_CHECKING, Literal, Protocol, TypedDict, get_args
 
 from svir.core.errors import ConfigError
-from svir.core.model.headers import KEY_HEADERS, Headers, trim
+from svir.core.model.headers import KEY_HEADERS, Headers
 from svir.core.model.limits import Limits
-from svir.core.model.values import Duration, expect, optional_seconds
+from svir.core.model.values import expect
+from svir.core.runtime.settings import Duration, optional_seconds, trim
 from svir.core.transport.credentials import Credentials
 from svir.core.transport.endpoint import Endpoint
 from svir.core.transport.engines.interface import Engine

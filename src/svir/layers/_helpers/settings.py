@@ -3,7 +3,7 @@
 import inspect
 
 from svir import Client, ConfigError, Service
-from svir.core.model.values import Duration, number, optional_seconds, seconds
+from svir.core.runtime.settings import Duration, number, optional_seconds, seconds
 
 __all__ = [
     "Duration",

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from functools import partial
 
 from svir import EventStream, RateLimitedError, RejectedError, Request, Response, Service, layer
-from svir.layers._helpers import PerProcess, clock, seconds_until_reset
+from svir.layers._helpers import PerProcess, clock
 from svir.layers._helpers.expiring import ExpiringDict
 from svir.layers._helpers.settings import Duration, check_functions, optional_seconds
 from svir.layers._helpers.turnstile import Turnstile
 from svir.layers.adaptive_limit.pace import Pace
-from svir.layers.kit import note
+from svir.layers.kit import note, seconds_until_reset
 
 _IDLE_SECONDS = 45.0
 _MAX_PAUSE_SECONDS = 120.0  # A header that asks for more is taken for a mistake.

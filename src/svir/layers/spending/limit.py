@@ -254,6 +254,7 @@ class SpendLimit:
             model=request.model,
             usage=Usage(input=input, output=output, cache_write=input if request.cache else None),
             estimated=True,
+            endpoint=route.endpoint if route else None,
         )
         if type(self._prices) is not Prices:  # A user's own may need the call's context variables.
             return as_units(self._prices.cost(charge))

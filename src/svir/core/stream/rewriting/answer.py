@@ -19,6 +19,7 @@ from svir.core.model.parts import (
     is_signed,
 )
 from svir.core.notes import note
+from svir.core.runtime.tracebacks import handles_credentials, linked_errors
 from svir.core.stream.event_stream import EventStream, channel_of
 from svir.core.stream.rewriting.held_events import HeldEvents, Hold
 from svir.core.stream.rewriting.held_text import HeldText
@@ -26,7 +27,6 @@ from svir.core.stream.rewriting.matches import Edit, Matcher, edited
 from svir.core.stream.rewriting.values import ValueRewriter
 from svir.core.stream.sink import Sink
 from svir.core.stream.transforms import FIELDS_WITHOUT_TEXT
-from svir.core.tracebacks import handles_credentials, linked_errors
 
 # These fields of a reply repeat its text token by token, or in other forms that cannot be scanned.
 _TOKEN_FIELDS = re.compile(r"logprobs|token_ids")

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 from svir.core.errors import Error, UnsupportedError
 from svir.core.model.attachments import Attachment, Document, Image, TextFile
+from svir.core.model.layout import TextBlock, unpack
 from svir.core.model.message import Message
 from svir.core.model.parts import (
     ANY_PROVIDER,
@@ -25,7 +26,6 @@ from svir.core.model.parts import (
 from svir.core.model.tool import Tool
 from svir.core.model.values import EMPTY, Json
 from svir.core.wire.common.fields import PDF, mapping, type_of
-from svir.core.wire.common.layout import TextBlock, unpack
 from svir.core.wire.encode.fit.fitting import Fitting
 from svir.core.wire.encode.fit.natives import MEDIA_TYPE
 from svir.core.wire.encode.fit.settings import BETA_HEADER, CACHE_MARK

@@ -33,7 +33,10 @@ def retry_after(headers: Mapping[str, str]) -> float | None:
 
 
 def seconds_until_reset(headers: Mapping[str, str]) -> float | None:
-    """By the `x-ratelimit-*` or `anthropic-ratelimit-*` headers, if a limit has nothing left."""
+    """Return how long to wait if a reply's headers say that a limit has nothing left, or else None.
+
+    It reads `x-ratelimit-*` and `anthropic-ratelimit-*`, as in `stream.response.headers`.
+    """
     return max(_resets({name.lower(): value for name, value in headers.items()}), default=None)
 
 

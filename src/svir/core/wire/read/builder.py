@@ -180,6 +180,10 @@ class CompletionBuilder:
         return max(len(pieces), sum(map(len, pieces)) // CHARACTERS_PER_TOKEN)
 
     @property
+    def natives(self) -> list[Native]:
+        return [draft.native for draft in self._drafts if draft.native]
+
+    @property
     def is_empty(self) -> bool:
         return not self._drafts
 

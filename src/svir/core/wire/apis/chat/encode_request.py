@@ -5,6 +5,7 @@ from itertools import groupby
 from typing import Any
 
 from svir.core.model.attachments import Document, Image, TextFile
+from svir.core.model.layout import TextBlock
 from svir.core.model.message import Message
 from svir.core.model.parts import (
     PASSTHROUGH,
@@ -22,7 +23,6 @@ from svir.core.model.tool import Tool
 from svir.core.model.values import Json
 from svir.core.wire.common import custom_tools
 from svir.core.wire.common.fields import mapping, only_set
-from svir.core.wire.common.layout import TextBlock
 from svir.core.wire.encode.encoder import (
     Encoder,
     attached_to,

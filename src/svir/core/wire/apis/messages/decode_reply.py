@@ -227,9 +227,10 @@ class MessagesReader(Reader):
             return
         counts: Json = self._counts
         for name, path in USAGE.items():
-            # The counts are cumulative, so a later zero only means that it was left out.
+            # The counts are cumulative, so a later zero only means that it was left out. But after
+            # a compaction they are those of the last iteration alone.
             if (value := count(report, *path)) is not None:
-                counts[name] = value or counts.get(name, 0)
+                counts[name] = value if report.get("iterations") else value or counts.get(name, 0)
         self._report |= self.builder.keepable(without(report, USAGE.values()))
         if "input" in counts and "output" in counts:
             self.builder.report_usage(partial(_usage, counts, self._report))

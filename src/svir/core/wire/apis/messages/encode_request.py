@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from svir.core.model.attachments import Document, Image, TextFile
+from svir.core.model.layout import TextBlock
 from svir.core.model.message import Message
 from svir.core.model.parts import (
     PASSTHROUGH,
@@ -28,7 +29,6 @@ from svir.core.wire.apis.messages.caching import (
     remove_surplus_marks,
 )
 from svir.core.wire.common.fields import PDF, mapping, only_set
-from svir.core.wire.common.layout import TextBlock
 from svir.core.wire.encode.encoder import (
     Encoder,
     base64_of,

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Mapping
 from hashlib import sha256
-from itertools import groupby
+from itertools import groupby, takewhile
 from typing import Any
 
 from svir.core.model.attachments import Document, Image, TextFile
+from svir.core.model.layout import TextBlock
 from svir.core.model.message import Message
 from svir.core.model.parts import (
     PASSTHROUGH,
@@ -24,7 +25,6 @@ from svir.core.model.tool import Tool
 from svir.core.model.values import Json
 from svir.core.wire.common import custom_tools
 from svir.core.wire.common.fields import mapping, only_set, type_of
-from svir.core.wire.common.layout import TextBlock
 from svir.core.wire.encode.encoder import (
     Encoder,
     data_url,
@@ -55,7 +55,12 @@ class ResponsesEncoder(Encoder):
         for tool in self.tools():
             self._tools_by_item.setdefault(self.own(tool).get("added"), []).append(tool)
         tools = list(self._tools())
-        items = [*_system_turns(system if as_turns else []), *self._items()]
+        items = list(self._items())
+        # Codex lists its tools before its instructions.
+        start = sum(
+            1 for _ in takewhile(lambda item: item.get("type") == "additional_tools", items)
+        )
+        items[start:start] = _system_turns(system if as_turns else [])
         if not items and not (self.has_state_on_the_server or "prompt" in request.extra):
             items.append({"role": "user", "content": OPENING})
         summary = "auto" if self.fit.shows_thinking else None

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from svir.core.model.layout import TextBlock, pack, unpack
 from svir.core.model.parts import PASSTHROUGH, data_of
 from svir.core.model.request import Request
 from svir.core.model.values import Json
 from svir.core.wire.common.fields import mapping
-from svir.core.wire.common.layout import TextBlock, pack, unpack
 from svir.core.wire.encode.models.profile import Profile
 from svir.core.wire.encode.target import Target
 from svir.core.wire.read.emulation import Emulation
