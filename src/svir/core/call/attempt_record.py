@@ -32,6 +32,7 @@ class AttemptRecord:
         "_first_model",
         "_is_billable",
         "_is_unsent",
+        "_is_unstreamed",
         "_reading",
         "_request",
         "_sent_at",
@@ -55,7 +56,7 @@ class AttemptRecord:
         self.began = self._sent_at = clock.now()
         self._answered_from = endpoint  # A user's service may name its URL only in its response.
         self.was_passed_on = False
-        self._is_unsent = False
+        self._is_unsent = self._is_unstreamed = False
         self._request: Request | None = request  # None once the attempt has ended.
         self._first_model = first_model
         self._is_billable = True
@@ -80,6 +81,10 @@ class AttemptRecord:
     def preparing(self) -> None:
         """Nothing is billed until `sending`."""
         self._is_billable = False
+
+    def asks_for_a_whole_answer(self) -> None:
+        """The server will show nothing of the answer until all of it is written."""
+        self._is_unstreamed = True
 
     def sending(self) -> None:
         self._is_billable, self._sent_at = True, clock.now()
@@ -146,6 +151,7 @@ class AttemptRecord:
             provider=self.provider,
             endpoint=self._answered_from,
             first_model=self._first_model,
+            seconds_unstreamed=clock.now() - self._sent_at if self._is_unstreamed else 0,
         )
         if self._reading is not None and self._reading.is_whole:
             self._charge = charge

@@ -13,8 +13,10 @@ from svir.core.model.request import Request
 from svir.core.model.values import EMPTY
 from svir.core.stream.channel import Channel
 from svir.core.stream.event_stream import EventStream, channel_of
+from svir.core.stream.pauses import tokens_in_a_pause
 
 _USUAL_MAX_TOKENS = 128_000
+_USUAL_RESERVATION = 4096
 _TOKENS_PER_LINKED_DOCUMENT = 100_000
 
 
@@ -87,14 +89,20 @@ def charge_for(
     provider: str | None,
     endpoint: str | None,
     first_model: str,
+    seconds_unstreamed: float,
 ) -> Charge:
-    """Return an attempt's charge. `answer` is its stream, if it got as far as its first event."""
+    """Return an attempt's charge. `answer` is its stream, if it got as far as its first event.
+
+    `seconds_unstreamed` is how long the server has had a request for an answer in one piece.
+    """
     reported = reading.usage if reading else None
     is_whole = reading is not None and reading.is_whole
     if reported is not None and is_whole and reported.output:
         usage, assumed = reported, 0
     else:
-        usage, assumed = _estimate(request, reading, None if is_whole else answer)
+        unseen = 0 if is_whole else _unseen_tokens(request, answer, seconds_unstreamed)
+        was_cut_short = not is_whole and (answer is not None or unseen > 0)
+        usage, assumed = _estimate(request, reading, unseen, was_cut_short=was_cut_short)
     extra, natives = (reading.extra, reading.natives) if reading else (EMPTY, ())
     model = billing_facts.routed_model(extra) or (reading and reading.model) or request.model
     tier = billing_facts.reported_tier(extra)
@@ -111,22 +119,29 @@ def charge_for(
     )
 
 
+def _unseen_tokens(request: Request, answer: Channel | None, seconds_unstreamed: float) -> int:
+    """Return what the model may have written of an unfinished answer without showing it."""
+    if answer is not None:
+        return answer.pauses.tokens if answer.pauses else 0
+    # A hung server looks just like a busy one, so this stays within what a SpendLimit reserves.
+    return min(tokens_in_a_pause(seconds_unstreamed), request.max_tokens or _USUAL_RESERVATION)
+
+
 def _estimate(
-    request: Request, reading: Reading | None, cut_short: Channel | None
+    request: Request, reading: Reading | None, unseen: int, *, was_cut_short: bool
 ) -> tuple[Usage, int]:
     """Fill in the usage that a server has not reported. Also return the assumed part of its output.
 
     The usage of an unfinished answer may date from its start, and some servers report zeros.
     """
     usage = reading.usage if reading else None
-    received = output = reading.tokens_received if reading else 0
-    if cut_short is not None and cut_short.pauses is not None:
-        room = (request.max_tokens or _USUAL_MAX_TOKENS) - received
-        output += max(min(cut_short.pauses.tokens, room), 0)
+    received = reading.tokens_received if reading else 0
+    room = (request.max_tokens or _USUAL_MAX_TOKENS) - received
+    output = received + max(min(unseen, room), 0)
     known = usage or Usage(input=0, output=0)
     input = known.input
-    if not input and (usage is None or cut_short is not None or output):
-        linked = billing_facts.linked_documents(request) if cut_short is not None else 0
+    if not input and (usage is None or was_cut_short or output):
+        linked = billing_facts.linked_documents(request) if was_cut_short else 0
         input = request.estimate_tokens() + linked * _TOKENS_PER_LINKED_DOCUMENT
     output = max(output, known.output)
     if (input, output) == (known.input, known.output):

@@ -88,6 +88,7 @@ class Client:
         engine: EngineName = "httpx",
         max_tokens_field: MaxTokensField | None = None,
         include_usage: bool = True,
+        always_stream: bool = True,
     ) -> Self:
         """A client for OpenAI's Chat Completions, or any server that speaks it.
 
@@ -107,6 +108,9 @@ class Client:
             http: Your own `AsyncClient`, of httpx or httpx2, which stays yours to close.
             http_auth: An `httpx.Auth`, for schemes that sign the body.
             engine: "aiohttp" costs less CPU, and needs the extra of that name.
+            always_stream: With False, a call whose caller takes the answer whole asks the server
+                for a whole answer, which costs far less CPU. `first_token` and `idle_timeout` then
+                bound the whole answer.
             max_tokens_field: The name to send `max_tokens` under, in place of svir's choice.
             include_usage: False leaves out `stream_options`, which asks for token counts.
         """
@@ -121,6 +125,7 @@ class Client:
             http=http,
             http_auth=http_auth,
             engine=engine,
+            always_stream=always_stream,
         )
         api = Chat(max_tokens_field=max_tokens_field, include_usage=include_usage)
         return cls._connect(api, url, layers, options)
@@ -135,7 +140,7 @@ class Client:
         default_max_tokens: int = 8192,
         **options: Unpack[Options],
     ) -> Self:
-        """A client for Anthropic's Messages API, with the options of `openai` up to `engine`.
+        """A client for Anthropic's Messages API, with `openai`'s options up to `always_stream`.
 
         Without a `url`, `ANTHROPIC_BASE_URL` and `ANTHROPIC_API_KEY` apply. The API demands
         `max_tokens`, so a request with none gets `default_max_tokens`. `think` is "keep".
@@ -148,7 +153,7 @@ class Client:
     def openai_responses(
         cls, url: str | None = None, *, layers: Iterable[Layer] = (), **options: Unpack[Options]
     ) -> Self:
-        """A client for OpenAI's Responses API, with the options of `openai` up to `engine`.
+        """A client for OpenAI's Responses API, with `openai`'s options up to `always_stream`.
 
         Nothing is stored on the server: the request is the conversation. `think` is "keep".
         """
@@ -159,7 +164,7 @@ class Client:
     def gemini(
         cls, url: str | None = None, *, layers: Iterable[Layer] = (), **options: Unpack[Options]
     ) -> Self:
-        """A client for Google's Gemini API, with the options of `openai` up to `engine`.
+        """A client for Google's Gemini API, with `openai`'s options up to `always_stream`.
 
         A bare host gets `/v1beta`. Without a `url`, `GOOGLE_API_KEY` or `GEMINI_API_KEY` applies.
         For Vertex, give its URL up to the location, and an `Auth` layer for its token.
@@ -179,7 +184,7 @@ class Client:
         layers: Iterable[Layer] = (),
         **options: Unpack[Options],
     ) -> Self:
-        """A client for Bedrock's ConverseStream, with the options of `openai` up to `engine`.
+        """A client for Bedrock's ConverseStream, with `openai`'s options up to `always_stream`.
 
         `api_key` goes as a Bearer token. `credentials` are botocore's, and sign each attempt, which
         needs the `aws` extra. With no `url` and neither of those, `AWS_BEARER_TOKEN_BEDROCK` and
@@ -206,7 +211,7 @@ class Client:
         return PendingStream(partial(self.call, request))
 
     async def complete(self, request: Request) -> Completion:
-        """The whole answer. It is streamed all the same, so every deadline applies."""
+        """The whole answer. By default it is streamed all the same, so every deadline applies."""
         expect(Request, request, "The request")
         if (call := Call.of(request)) is None:
             call = Call(request.model, streamed=False)

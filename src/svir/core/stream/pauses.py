@@ -84,4 +84,9 @@ def _ends_a_stretch(event: Event) -> bool:
 
 
 def _unseen_tokens(seconds: float, shown: int) -> int:
-    return max(round(seconds * _TOKENS_PER_SECOND) - shown, 0) if seconds > _SHORTEST_SECONDS else 0
+    return max(tokens_in_a_pause(seconds) - shown, 0)
+
+
+def tokens_in_a_pause(seconds: float) -> int:
+    """Return the tokens that so long a time with no text or call is charged as."""
+    return round(seconds * _TOKENS_PER_SECOND) if seconds > _SHORTEST_SECONDS else 0

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from svir.core.call.scope import current_attempt
+from svir.core.call.scope import current_attempt, current_route
 from svir.core.errors import BadRequestError, Error, ResponseLimitError
 from svir.core.model.completion import Completion, Usage
 from svir.core.model.embeddings import batches, check_numbers, check_vectors, joined, texts_of
@@ -86,7 +86,8 @@ class HttpService:
     async def call(self, request: Request) -> EventStream:
         """After a 400 that says what the model does not take, repair the request and try again."""
         is_heavy = request.operation == "chat" and needs_a_thread(request)
-        write = partial(self._write, request, is_heavy)
+        route = None if self._settings.always_stream else current_route()
+        write = partial(self._write, request, is_heavy, route is not None and not route.streamed)
         negotiation = Negotiation(write, self._lessons.of(request.model))
         while True:
             if attempt := current_attempt():
@@ -131,6 +132,10 @@ class HttpService:
             raise
         outgoing.note_what_was_dropped()
         path, headers, emulation = outgoing.path, outgoing.headers, outgoing.fitting.emulation
+        if not outgoing.fitting.streams:
+            headers = {**headers, "accept": _JSON}
+            if attempt := current_attempt():
+                attempt.asks_for_a_whole_answer()
         del outgoing
         return await self._post(path, headers, body, request, sink, read)
 
@@ -205,7 +210,9 @@ class HttpService:
         headers |= added
         return secrets
 
-    def _write(self, request: Request, is_heavy: bool, repairs: Sequence[Repair]) -> Outgoing:
+    def _write(
+        self, request: Request, is_heavy: bool, whole: bool, repairs: Sequence[Repair]
+    ) -> Outgoing:
         api, target = self._api, self._settings.endpoint.target
         if request.operation == "embeddings":  # All its batches in one, to try a repair on.
             embedder, profile = (
@@ -216,7 +223,7 @@ class HttpService:
             return Outgoing(body, embedder.path, {}, Fitting(request, api.name, target, profile))
         if is_heavy:
             request = with_attachments_loaded(request, self._settings.limits.attachment_bytes)
-        return api.encode(request, target, repairs)
+        return api.encode(request, target, repairs, whole=whole)
 
     def _builder(self, sink: Sink, emulation: Emulation) -> CompletionBuilder:
         return CompletionBuilder(

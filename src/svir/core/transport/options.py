@@ -52,6 +52,7 @@ class Options(TypedDict, total=False):
     http: "HttpClient | None"
     http_auth: "HttpAuth | None"
     engine: EngineName
+    always_stream: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +63,7 @@ class Settings:
     think: ThinkMode
     limits: Limits
     idle_timeout: float | None
+    always_stream: bool
 
 
 def resolve_options(api: Api, url: str | None, options: Options, *, signs: bool) -> Settings:
@@ -72,6 +74,7 @@ def resolve_options(api: Api, url: str | None, options: Options, *, signs: bool)
     think, limits = options.get("think", "keep"), options.get("limits", Limits())
     expect(Limits, limits, "limits")
     expect(bool, options.get("allow_http", False), "allow_http")
+    expect(bool, options.get("always_stream", True), "always_stream")
     if think not in get_args(ThinkMode):
         raise ConfigError("think must be 'split', 'keep' or 'open'.")
 
@@ -99,6 +102,7 @@ def resolve_options(api: Api, url: str | None, options: Options, *, signs: bool)
         think=think,
         limits=limits,
         idle_timeout=optional_seconds(options.get("idle_timeout", 300), "idle_timeout"),
+        always_stream=options.get("always_stream", True),
     )
 
 

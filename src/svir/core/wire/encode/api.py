@@ -43,11 +43,22 @@ class Api(ABC):
     }
 
     def encode(
-        self, request: Request, target: Target, repairs: Collection[Repair] = ()
+        self,
+        request: Request,
+        target: Target,
+        repairs: Collection[Repair] = (),
+        *,
+        whole: bool = False,
     ) -> Outgoing:
-        """Fit a request, whose attachments are loaded, to its model, and write it."""
+        """Fit a request, whose attachments are loaded, to its model, and write it.
+
+        With `whole` it asks for the answer in one piece, unless `extra` says otherwise or a stop
+        sequence is emulated. Only closing a stream stops the model at that sequence.
+        """
         profile = self.profile(target, request.model, repairs)
-        return self.write(fit(request, self.name, target, profile))
+        fitting = fit(request, self.name, target, profile)
+        fitting.streams = not whole or bool(request.extra.get("stream") or fitting.emulation.stop)
+        return self.write(fitting)
 
     @abstractmethod
     def write(self, fitting: Fitting) -> Outgoing:

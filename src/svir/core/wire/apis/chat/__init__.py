@@ -32,9 +32,10 @@ class Chat(Api):
         if limit is not None:
             first, other = profile.max_tokens_fields
             chosen[self.max_tokens_field or (other if profile.lacks(first) else first)] = limit
-        if self.include_usage and profile.lacks("stream_options"):
+        asks_for_usage = self.include_usage and fitting.streams  # A whole answer always has it.
+        if asks_for_usage and profile.lacks("stream_options"):
             fitting.adjust("stream_options")
-        elif self.include_usage:
+        elif asks_for_usage:
             chosen["stream_options"] = {"include_usage": True}
         return ChatEncoder(fitting).outgoing(self.path, chosen)
 

@@ -58,7 +58,7 @@ class ChatEncoder(Encoder):
             messages=list(_in_strict_order(messages))
             if self.profile.needs_strict_turns
             else messages,
-            stream=True,
+            stream=self.fit.streams,
             tools=tools or None,
             tool_choice=self._tool_choice(),
             parallel_tool_calls=False if tools and self.fit.one_call_at_a_time else None,

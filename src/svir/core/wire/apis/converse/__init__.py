@@ -25,7 +25,8 @@ class Converse(Api):
     header_variables: ClassVar[Mapping[str, str]] = {}
 
     def write(self, fitting: Fitting) -> Outgoing:
-        path = f"/model/{path_segment(fitting.request.model)}/converse-stream"
+        method = "converse-stream" if fitting.streams else "converse"
+        path = f"/model/{path_segment(fitting.request.model)}/{method}"
         return ConverseEncoder(fitting).outgoing(path)
 
     def embedder(self, model: str, target: Target) -> Embedder:

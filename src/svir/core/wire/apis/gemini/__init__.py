@@ -34,7 +34,8 @@ class Gemini(Api):
 
     def write(self, fitting: Fitting) -> Outgoing:
         path = _path_of(fitting.request.model, fitting.target)
-        return GeminiEncoder(fitting).outgoing(f"{path}:streamGenerateContent?alt=sse")
+        method = "streamGenerateContent?alt=sse" if fitting.streams else "generateContent"
+        return GeminiEncoder(fitting).outgoing(f"{path}:{method}")
 
     def embedder(self, model: str, target: Target) -> Embedder:
         path, profile = _path_of(model, target), self.profile(target, _bare(model))

@@ -43,7 +43,8 @@ class Messages(Api):
             if version != fitting.profile.anthropic_version and not is_given:
                 encoder.headers[_VERSION_HEADER] = version
             return encoder.outgoing(self.path, chosen)
-        path = f"/models/{path_segment(request.model)}:streamRawPredict"
+        method = "streamRawPredict" if fitting.streams else "rawPredict"
+        path = f"/models/{path_segment(request.model)}:{method}"
         outgoing = encoder.outgoing(path, chosen | {"anthropic_version": version})
         outgoing.body.pop("model", None)
         return outgoing

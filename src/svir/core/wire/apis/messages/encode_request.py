@@ -59,7 +59,7 @@ class MessagesEncoder(Encoder):
             model=request.model,
             system=self._system(),
             messages=self._turns(),
-            stream=True,
+            stream=self.fit.streams,
             tools=[self._tool(tool) for tool in self.tools()] or None,
             tool_choice=self._tool_choice(),
             output_config=output or None,

@@ -72,7 +72,7 @@ class ResponsesEncoder(Encoder):
             model=request.model,
             instructions=None if as_turns else request.system or None,
             input=items,
-            stream=True,
+            stream=self.fit.streams,
             store=False,
             tools=tools or None,
             tool_choice=self._tool_choice(),

@@ -35,6 +35,7 @@ class Fitting:
         betas: The Anthropic betas to ask for.
         adjusted: The names of what was changed, as the keys of a dict, to keep their order.
         emulation: What the reader of the reply must do in the model's place.
+        streams: Whether to ask for a stream, or else for a whole answer.
     """
 
     def __init__(self, request: Request, api: str, target: Target, profile: Profile) -> None:
@@ -55,6 +56,7 @@ class Fitting:
         self.renamed_tools: Mapping[str, str] = {}
         self.adjusted: dict[str, None] = {}
         self.emulation = Emulation()
+        self.streams = True
         if request.opaque is not None:
             self._sort_passthrough_fields(dict(mapping(data_of(request).get(PASSTHROUGH))))
 
