@@ -5,6 +5,8 @@ import os
 from collections.abc import Awaitable, Callable
 from functools import partial
 
+from benchmarks.earlier import EARLIER, use_the_earlier_svir
+
 Ask = Callable[[str], Awaitable[str]]
 
 PROMPT = "Why are there two tides a day?"
@@ -31,6 +33,11 @@ def with_svir(url: str, engine: str, *, api: str = "openai", recording: bool = F
             return "".join([event.text async for event in stream if isinstance(event, Text)])
 
     return ask
+
+
+def with_earlier_svir(url: str, engine: str) -> Ask:
+    use_the_earlier_svir()
+    return with_svir(url, engine)
 
 
 def with_openai(url: str, *, aiohttp: bool = False) -> Ask:
@@ -135,3 +142,11 @@ CONTENDERS: dict[str, tuple[str, Callable[[str], Ask]]] = {
     "bare httpx": ("httpx", with_bare_httpx),
     "bare aiohttp": ("aiohttp", with_bare_aiohttp),
 }
+if EARLIER:
+    CONTENDERS |= {
+        f"earlier svir, {engine}": (
+            f"sys; sys.path.insert(0, {EARLIER!r}); import {SVIR}",
+            partial(with_earlier_svir, engine=engine),
+        )
+        for engine in ("httpx", "aiohttp")
+    }

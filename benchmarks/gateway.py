@@ -21,7 +21,8 @@ SHORT = {"messages": [{"role": "user", "content": "Why are there two tides a day
 STREAM = {"stream": True, "stream_options": {"include_usage": True}}
 # Each is: the body, the upstream's "TOKENS:GAP_MS", and the calls in a sample.
 WORK = {
-    "A short answer, not streamed": (SHORT, "10:0", 400),
+    "A short answer, whole": (SHORT, "10:0", 400),
+    "A paced answer, whole": (SHORT, "100:2", 40),
     "100 tokens in a burst": (SHORT | STREAM, "100:0", 160),
     "100 tokens, 2 ms apart": (SHORT | STREAM, "100:2", 40),
     "A 230 KB agent turn": (agent_turn().to_wire("chat") | STREAM, "100:0", 80),
@@ -87,8 +88,8 @@ async def measure(gateways: list[Running]) -> tuple[dict[str, dict[str, list[flo
 def draw(shares: dict[str, dict[str, list[float]]], path: Path) -> None:
     from matplotlib.figure import Figure
 
-    figure, names = Figure(figsize=(12, 2.2), layout="constrained"), list(shares)[::-1]
-    colours = ["#1f6feb" if name == "svir" else "#b0b7c0" for name in names]
+    figure, names = Figure(figsize=(13, 2.6), layout="constrained"), list(shares)[::-1]
+    colours = ["#1f6feb" if name.startswith("svir") else "#b0b7c0" for name in names]
     for axes, work in zip(figure.subplots(1, len(WORK), sharey=True), WORK, strict=True):
         values = [median(shares[name][work]) for name in names]
         axes.bar_label(axes.barh(names, values, color=colours), fmt="%.2f", padding=2)

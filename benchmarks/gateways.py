@@ -9,18 +9,25 @@ import signal
 import socket
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
+from benchmarks.earlier import EARLIER, use_the_earlier_svir
 from benchmarks.server import allow_many_sockets
 
 
-def with_svir(upstream: str, models: list[str], folder: Path) -> None:
+def with_svir(upstream: str, models: list[str], folder: Path, **options: object) -> None:
     from svir import Client
     from svir.layers import standard
     from svir.server import Gateway
 
-    stack = Client.openai(upstream, api_key="key", engine="aiohttp", layers=standard())
+    stack = Client.openai(upstream, api_key="key", engine="aiohttp", layers=standard(), **options)
     serve(Gateway(stack, authenticate={"sk-key": {"team": "maps"}}))
+
+
+def with_earlier_svir(upstream: str, models: list[str], folder: Path) -> None:
+    use_the_earlier_svir()
+    with_svir(upstream, models, folder)
 
 
 def with_litellm(upstream: str, models: list[str], folder: Path) -> None:
@@ -66,7 +73,13 @@ def serve(app: object) -> None:
     uvicorn.Server(config).run([listener])
 
 
-GATEWAYS = {"svir": with_svir, "TensorZero": with_tensorzero, "LiteLLM": with_litellm}
+GATEWAYS = {
+    "svir": with_svir,
+    "svir, always_stream=False": partial(with_svir, always_stream=False),
+    **({"earlier svir": with_earlier_svir} if EARLIER else {}),
+    "TensorZero": with_tensorzero,
+    "LiteLLM": with_litellm,
+}
 
 if __name__ == "__main__":
     allow_many_sockets()

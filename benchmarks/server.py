@@ -122,6 +122,8 @@ async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> N
             in_path = re.search(rb"/(models?)/(\d+)(?::|%3a)(\d+)", head)
             tokens, gap = map(int, in_path.groups()[1:] if in_path else request["model"].split(":"))
             if not (in_path or request.get("stream")):
+                if gap:
+                    await asyncio.sleep(tokens * gap / 1000)
                 writer.write(whole(tokens))
                 continue
             opening, token, close = stream_for(in_path and in_path[1])
