@@ -13,6 +13,7 @@ MAX_VALUES = 200_000  # For each 32 MiB that a body may have.
 
 _WEIGHT_OF_A_CONTAINER = 3  # Each list and object also lengthens the cycle collector's pauses.
 _BLOCK_BYTES = 64 * 1024  # Other threads can run between blocks.
+_NOT_MARKS = bytes(set(range(256)) - set(b",[{"))
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'",[{'))
 
 
@@ -25,18 +26,22 @@ class Tally:
         self.items = 0
         self._limit = limit
         self._values = 0  # The exact count so far, plus an upper bound for each uncounted text.
-        self._uncounted: list[str | bytes | bytearray] = []
+        self._uncounted: list[tuple[str | bytes | bytearray, int]] = []
 
     def add_json(self, text: str | bytes | bytearray) -> None:
         """Count the values in a JSON text, and raise `InvalidDataError` if there are too many.
 
-        The length of a text bounds its count, so most bodies are never looked at.
+        The length of a text bounds its count, so most bodies are never looked at. For a longer
+        one, its commas and brackets give a closer bound, and nearly all others stop there.
         """
-        self._uncounted.append(text)
-        self._values += _upper_bound(text)
+        bound = len(text) * _WEIGHT_OF_A_CONTAINER // 2  # A list takes two characters.
+        if bound > self._limit:
+            bound = _bound_from_marks(_as_bytes(text))
+        self._uncounted.append((text, bound))
+        self._values += bound
         while self._values > self._limit and self._uncounted:
-            text = self._uncounted.pop()
-            self._values += self._count(text) - _upper_bound(text)
+            text, bound = self._uncounted.pop()
+            self._values += self._count(text) - bound
         if self._values > self._limit:
             raise InvalidDataError(
                 f"The body is too large or too deeply nested: it may have {self._limit:,} JSON "
@@ -46,7 +51,7 @@ class Tally:
 
     def _count(self, text: str | bytes | bytearray) -> int:
         values = containers = count = 0
-        for marks in _structure(text.encode(errors="replace") if isinstance(text, str) else text):
+        for marks in _structure(_as_bytes(text)):
             values += len(marks)
             containers += len(marks) - marks.count(b",")
             if (count := max(values, _WEIGHT_OF_A_CONTAINER * containers)) > self._limit:
@@ -59,8 +64,15 @@ def most_values(most_bytes: int) -> int:
     return max(MAX_VALUES, MAX_VALUES * most_bytes // (32 * 1024 * 1024))
 
 
-def _upper_bound(text: str | bytes | bytearray) -> int:
-    return len(text) * _WEIGHT_OF_A_CONTAINER // 2  # A list takes two characters.
+def _as_bytes(text: str | bytes | bytearray) -> bytes | bytearray:
+    return text.encode(errors="replace") if isinstance(text, str) else text
+
+
+def _bound_from_marks(data: bytes | bytearray) -> int:
+    """Count as if every comma and opening bracket began a container, even within a string."""
+    starts = range(0, len(data), _BLOCK_BYTES)
+    marks = (data[start : start + _BLOCK_BYTES].translate(None, _NOT_MARKS) for start in starts)
+    return _WEIGHT_OF_A_CONTAINER * sum(map(len, marks))
 
 
 def _structure(data: bytes | bytearray) -> Iterator[bytes]:
