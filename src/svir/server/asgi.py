@@ -2,9 +2,11 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, MutableMapping, Sequence
+from functools import partial
 from typing import Any
 
 from svir.core.model.stored import encode
+from svir.core.runtime.clock import Deadline
 
 AsgiMessage = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[AsgiMessage]]
@@ -36,11 +38,10 @@ class ReplySender:
         self._send = send
         self._loop = asyncio.get_running_loop()
         self._written_at: float | None = self._loop.time()  # None during a write.
-        self._timer: asyncio.TimerHandle | None = None
+        self._timer: Deadline | None = None
         self._ping: asyncio.Task[None] | None = None
-        self._sends = (
-            0  # Counts starts and ends, so it is odd while the caller is being waited for.
-        )
+        # Counts starts and ends, so it is odd while the caller is being waited for.
+        self._sends = 0
 
     @property
     def blocked_send(self) -> int | None:
@@ -75,11 +76,12 @@ class ReplySender:
             if self._ping is None or self._ping.done():
                 self._ping = self._loop.create_task(self._write_ping(ping))
             silent = 0.0
-        self._timer = self._loop.call_later(seconds - silent, self.keep_alive, seconds, ping)
+        self._timer = Deadline.after(seconds - silent, partial(self.keep_alive, seconds, ping))
 
     def stop_keep_alives(self) -> None:
         if self._timer is not None:
             self._timer.cancel()
+            self._timer = None  # It leads back here.
 
     def close(self) -> None:
         self.stop_keep_alives()
@@ -132,7 +134,7 @@ class UntilCallerLeaves:
     def __init__(self, receive: Receive, reply: ReplySender) -> None:
         self._receive, self._reply = receive, reply
         self._left = False
-        self._timer: asyncio.TimerHandle | None = None
+        self._timer: Deadline | None = None
         self._watcher: asyncio.Task[None] | None = None
 
     def __enter__(self) -> "UntilCallerLeaves":
@@ -147,8 +149,7 @@ class UntilCallerLeaves:
         if blocked is not None and blocked == blocked_before:
             self._leave()
         elif self._watcher is not None:
-            loop = self._task.get_loop()
-            self._timer = loop.call_later(seconds, self.expect_reading, seconds, blocked)
+            self._timer = Deadline.after(seconds, partial(self.expect_reading, seconds, blocked))
 
     async def _watch(self) -> None:
         while (await self._receive())["type"] != "http.disconnect":  # noqa: ASYNC110

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
+from svir.core.runtime.clock import timeout
 from svir.core.wire.serve.writer import Failure
 from svir.server.asgi import CallerLeft, Receive
 from svir.server.refusals import Refusal
@@ -95,7 +96,7 @@ class Claim:
 async def read_body(receive: Receive, claim: Claim) -> bytes:
     pieces = []
     try:
-        async with asyncio.timeout(BODY_SECONDS):
+        async with timeout(BODY_SECONDS):
             while True:
                 if (message := await receive())["type"] != "http.request":
                     raise CallerLeft
