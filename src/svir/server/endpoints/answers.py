@@ -63,13 +63,11 @@ async def reply_to(
         if exchange.setup.keep_alive:
             reply.keep_alive(exchange.setup.keep_alive, writer.keep_alive)
     with exchange.calling():
-        if question.streams:
-            async with await exchange.setup.client.call(request) as stream:
-                stream.on_end(exchange.expect_reading)
-                done = await _relay(stream, exchange, writer)
-        else:
-            done = await exchange.setup.client.complete(request)
-            exchange.expect_reading()
+        async with await exchange.call(request, streamed=question.streams) as stream:
+            stream.on_end(exchange.expect_reading)
+            done = await (
+                _relay(stream, exchange, writer) if question.streams else stream.completion()
+            )
         if before_the_end is not None:
             await before_the_end(done)
         if question.streams:
