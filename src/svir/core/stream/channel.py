@@ -42,6 +42,7 @@ class Channel:
         self.outcome: Outcome | None = None
         self.response: Response | None = inner.response if inner else None
         self.hold: Hold | None = None
+        self.connection: asyncio.Transport | None = None
         self._usage: Callable[[], Usage | None] = inner.last_usage if inner else _nothing
         self._call_id: str | None = inner._call_id if inner else None
         self._charges: Callable[[], tuple[Charge, ...]] = inner._charges if inner else tuple
@@ -147,6 +148,20 @@ class Channel:
             wake_all(self._sleeper)
         return reader
 
+    async def let_events_gather(self, seconds: float) -> None:
+        """Wait, and meanwhile leave what arrives in the socket, to be read all at once."""
+        if self._inner is not None:
+            return await self._inner.let_events_gather(seconds)
+        connection = self.connection
+        if connection is None or connection.is_closing() or not connection.is_reading():
+            return await asyncio.sleep(seconds)
+        connection.pause_reading()
+        try:
+            await asyncio.sleep(seconds)
+        finally:
+            if not connection.is_closing():
+                connection.resume_reading()
+
     def waited(self) -> float:
         if not self._readers or self.outcome is not None:
             return 0.0
@@ -229,6 +244,7 @@ class Channel:
                 report("a stream's source failed while it was being closed", error)
         finally:
             del self._source  # It holds the request, which a finished stream has no use for.
+            self.connection = None
             self._step("return")
         self.flush()  # The last events may have come together with an error.
         wake_all(self._readers)

@@ -1,5 +1,6 @@
 """All that a source may do to its stream."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Protocol
 
@@ -9,6 +10,14 @@ from svir.core.outcome import Response
 
 
 class Sink(Protocol):
+    """A source's side of its stream.
+
+    Attributes:
+        connection: Set by a source while it reads from a socket, so that a relay can pause it.
+    """
+
+    connection: asyncio.Transport | None
+
     @property
     def push(self) -> Callable[[Event], None]:
         """Add an event, without waking the reader."""

@@ -64,7 +64,7 @@ async def read_answer(
 ) -> Completion:
     builder, now = reader.builder, idle.now
     began = idle.last_byte = now()
-    ahead = 0
+    ahead, sink.connection = 0, reply.connection
     async for chunk in decoded(reply):
         idle.last_byte = arrived = now()
         builder.now = arrived - began

@@ -7,6 +7,7 @@ from functools import partial
 
 from svir import Completed, Completion, EventStream, Request
 from svir.core.model.stored import encode
+from svir.core.stream.event_stream import channel_of
 from svir.core.wire.serve.body import decode_request
 from svir.core.wire.serve.node import Node
 from svir.core.wire.serve.sealing import unsealed
@@ -83,24 +84,27 @@ async def reply_to(
 async def _relay(stream: EventStream, exchange: Exchange, writer: Writer) -> Completion:
     """Write the events that have arrived together in one write.
 
-    A write costs far more than a token does. So when tokens come faster than a screen can show
-    them, this pauses to let a few gather. It stops doing so if a pause gathers nothing, as behind a
-    layer that makes each event only when it is asked for.
+    A read or a write costs far more than a token does. So when tokens come faster than a screen
+    can show them, this pauses to let a few gather. It stops doing so if pauses gather nothing, as
+    behind a layer that makes each event only when it is asked for.
     """
     writer.first_usage = stream.usage
     now, quick_writes, written_at = asyncio.get_running_loop().time, 0, 0.0
     empty_pauses = 0 if stream.response else _QUICK_WRITES
+    unwritten, has_paused = 0, False
     async for event in stream:
         if type(event) is Completed:
             return event.completion
         writer.write(event)
+        unwritten += 1
         if stream.would_wait and (data := writer.take()):
             exchange.note_dropped(writer.dropped)
             await exchange.reply.write(data)
+            if has_paused:
+                empty_pauses = empty_pauses + 1 if unwritten == 1 else 0
             quick_writes = quick_writes + 1 if now() - written_at < _GATHER_SECONDS / 2 else 0
             is_worth_it = empty_pauses < _QUICK_WRITES and len(data) < _SMALL_WRITE
-            if quick_writes >= _QUICK_WRITES and is_worth_it:
-                await asyncio.sleep(_GATHER_SECONDS)
-                empty_pauses = empty_pauses + 1 if stream.would_wait else 0
-            written_at = now()
+            if has_paused := quick_writes >= _QUICK_WRITES and is_worth_it:
+                await channel_of(stream).let_events_gather(_GATHER_SECONDS)
+            unwritten, written_at = 0, now()
     return await stream.completion()

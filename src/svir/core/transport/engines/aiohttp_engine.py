@@ -62,6 +62,7 @@ class Aiohttp:
             raise _before_the_reply(error) from _without_credentials(error)
         chunks = _Chunks(response)
         reply = RawResponse(response.status, _joined(response), chunks, response.content.is_eof)
+        reply.connection = lease.transport
         self._open_replies += 1
         try:
             yield reply

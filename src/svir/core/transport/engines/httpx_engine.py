@@ -60,6 +60,7 @@ class PooledHttpx:
                 )
                 response = await self._respond(request, connection.transport)
             reply = _reply(httpx, response)
+            reply.connection = connection.socket_transport
             if self._auth is not None:
                 reply.request_headers = response.request.headers
             with _translated(httpx, replied=True):

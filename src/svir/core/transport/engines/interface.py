@@ -24,6 +24,7 @@ class RawResponse:
     headers: dict[str, str]
     body: AsyncIterator[bytes]
     has_arrived: Callable[[], bool] = bool  # Whether the whole body is known to be here.
+    connection: asyncio.Transport | None = None  # Unknown for a client that the user made.
     read_to_the_end: bool = False
     # What went out, if an auth flow or the user's own HTTP client could add credentials to it.
     request_headers: Mapping[str, str] = field(default_factory=dict, repr=False)

@@ -24,6 +24,10 @@ class Connection:
         transport._pool._network_backend = self._backend = Backend()
 
     @property
+    def socket_transport(self) -> asyncio.Transport | None:
+        return self._backend.socket.transport if self._backend.socket else None
+
+    @property
     def is_reusable(self) -> bool:
         """Whether it can take another request.
 
