@@ -1,33 +1,15 @@
-import json
-import shlex
-import signal
-from contextlib import asynccontextmanager
+"""What `scripts/gateway` runs. The recipes of its policy are tested in `company/`."""
 
 import httpx
 
 from svir.testing import FakeServer
-from tests.support import ROOT, answer, start_example, unused_port
+from tests.support import answer, unused_port
+from tests.support.company import trial
 from tests.support.gateway import READERS, ask, sdk_for
 
 
-@asynccontextmanager
-async def example(*arguments, **variables):
-    """Its URL, its key and its call to try."""
-    process = await start_example("try_gateway", *arguments, "--port", "0", **variables)
-    try:
-        _, _, url, _, header, _, body = shlex.split((await process.stdout.readline()).decode())
-        yield url.removesuffix("/v1/chat/completions"), header.split()[-1], json.loads(body)
-    finally:
-        process.send_signal(signal.SIGINT)
-        _, errors = await process.communicate()
-    assert process.returncode == 0 and b"Traceback" not in errors, errors.decode()
-
-
 async def test_the_call_that_it_prints_works():
-    async with (
-        example() as (url, key, body),
-        httpx.AsyncClient(trust_env=False, timeout=30) as http,
-    ):
+    async with trial() as (url, key, body), httpx.AsyncClient(trust_env=False, timeout=30) as http:
         reply = await http.post(f"{url}/v1/chat/completions", json=body, headers={"api-key": key})
     assert "The Moon" in reply.text and reply.text.endswith("data: [DONE]\n\n")
 
@@ -36,7 +18,7 @@ async def test_it_routes_and_fails_over():
     dead = f"http://127.0.0.1:{unused_port()}"
     async with (
         FakeServer(lambda request: request.body["model"]) as claude,
-        example(dead, "m", ANTHROPIC_API_KEY="k", ANTHROPIC_BASE_URL=claude.url) as (url, key, _),
+        trial(dead, "m", ANTHROPIC_API_KEY="k", ANTHROPIC_BASE_URL=claude.url) as (url, key, _),
         sdk_for("chat", url, api_key=key) as sdk,
     ):
         texts = [
@@ -46,17 +28,13 @@ async def test_it_routes_and_fails_over():
     assert texts == ["claude-sonnet-4-6", "claude-x"]
 
 
-def test_the_policy_is_under_sixty_lines():
-    assert len((ROOT / "examples/gateway.py").read_text("utf-8").splitlines()) < 60
-
-
 async def test_each_team_has_a_monthly_limit_that_is_kept_in_a_file(tmp_path):
     dear = answer(input=0, output=10**9)
     async with FakeServer(dear) as upstream:
         for statuses in ([200, 429], [429]):
             variables = {"SPENDING_FILE": str(tmp_path / "spending.db")}
             async with (
-                example(upstream.url, "m", **variables) as (url, key, body),
+                trial(upstream.url, "m", **variables) as (url, key, body),
                 httpx.AsyncClient(trust_env=False, timeout=30, headers={"api-key": key}) as http,
             ):
                 replies = [await http.post(f"{url}/chat/completions", json=body) for _ in statuses]

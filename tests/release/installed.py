@@ -46,7 +46,7 @@ def redis():
 
 
 def server():
-    command = [*PYTHON, "try_gateway.py", "--port", "0"]
+    command = [*PYTHON, "-m", "company", "--port", "0"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
     with subprocess.Popen(command, **pipes) as gateway:
         try:
