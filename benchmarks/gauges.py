@@ -72,7 +72,7 @@ def draw(series: dict[str, Points], path: Path) -> None:
         axes.legend(frameon=False, loc="upper right" if axes is top else "upper left")
         axes.spines[["top", "right"]].set_visible(False)
     top.margins(y=0.15)
-    for span, text in ((BURST, "A team's burst"), (OUTAGE, "One of two replicas fails")):
+    for span, text in ((BURST, "A burst"), (OUTAGE, "One of two replicas fails")):
         top.text(
             sum(span) / 2, 0.98, text, ha="center", va="top", transform=top.get_xaxis_transform()
         )

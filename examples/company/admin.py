@@ -24,7 +24,7 @@ from .settings import WatchedFile, folder
 def new_key(name: str, team: str) -> str:
     """Make a key, in place of any with that name. Only its hash is kept."""
     check_team(team, WatchedFile("teams.json", Team))
-    key = secrets.token_urlsafe(32)
+    key = f"gw-{secrets.token_urlsafe(32)}"  # The prefix lets a scanner find one that has leaked.
     keys = WatchedFile("keys.json", Key).entries if (folder() / "keys.json").exists() else {}
     record("key made", user=f"key:{name}", team=team)
     write_keys(keys | {name: Key(team, digest_of(key))})

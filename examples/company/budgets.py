@@ -25,7 +25,7 @@ class Team(msgspec.Struct, forbid_unknown_fields=True):
     """An entry of `teams.json`: dollars a month, the models allowed, and a share of busy GPUs."""
 
     usd: Decimal
-    models: tuple[str, ...] = ("*",)
+    models: tuple[Annotated[str, msgspec.Meta(pattern=r"^\S+\Z")], ...] = ("*",)
     weight: Annotated[float, msgspec.Meta(gt=0, le=1000)] = 1
 
     def __post_init__(self) -> None:
@@ -88,7 +88,8 @@ class Budgets:
         for name, team in self.teams.entries.items():
             status = await self.limit.status(name)
             sent = f"alert:{this_month()}:{team.usd.normalize()}:{name}"
-            if not 0 < status.settled >= ALERT_AT * team.usd or await self.store.get(sent):
+            is_due = status.settled > 0 and status.settled >= ALERT_AT * team.usd
+            if not is_due or await self.store.get(sent):
                 continue
             log.warning("budget alert", team=name, settled=str(status.settled), usd=str(team.usd))
             if url := setting("ALERT_URL"):

@@ -6,6 +6,7 @@ from hashlib import sha256
 from typing import TYPE_CHECKING, Annotated
 
 import msgspec
+from structlog.contextvars import bind_contextvars, clear_contextvars
 
 from svir import RejectedError
 
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 class Key(msgspec.Struct, forbid_unknown_fields=True):
     """An entry of `keys.json`, under the name of the person or the service that holds the key."""
 
-    team: str
+    team: Annotated[str, msgspec.Meta(min_length=1)]
     sha256: Annotated[str, msgspec.Meta(pattern=r"^[0-9a-fA-F]{64}\Z")]
 
 
@@ -40,10 +41,14 @@ class Callers:
         self.keys = WatchedFile("keys.json", Key, self._index)
 
     async def authenticate(self, key: str, headers: Mapping[str, str]) -> dict[str, str] | None:
+        clear_contextvars()
         context = self._contexts.get(digest_of(key)) if key else None
         if context is None and self._issuer is not None and key.count(".") == 2:
             context = await self._issuer.context_of(key)
-        if context is not None and context["team"] not in self._teams.entries:
+        if context is None:
+            return None
+        bind_contextvars(**context)  # So that the gateway's own refusals name the caller too.
+        if context["team"] not in self._teams.entries:
             raise RejectedError(f"The team {context['team']!r} has no budget.", reason="no_budget")
         return context
 

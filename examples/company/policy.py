@@ -12,7 +12,8 @@ LONGEST_CALL = 1800
 def per_server() -> list[Layer]:
     """Make new layers for one server, since each of these learns about its own."""
     return [
-        layers.CircuitBreaker(),
+        # Balance has a pause of its own, which a long cooldown would make it repeat.
+        layers.CircuitBreaker(cooldown=10),
         layers.AdaptiveLimit(max_wait=10),
         # These find a hung server only because answers are streamed from it, even whole ones.
         layers.Timeout(first_token=120, silence=60),

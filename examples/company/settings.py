@@ -89,8 +89,11 @@ class WatchedFile(Generic[Entry]):
         }
 
     def _load(self, content: bytes) -> None:
-        # Given bytes, `json` accepts a BOM, and the UTF-16 that PowerShell writes.
-        document = json.loads(content, object_pairs_hook=_without_repeats)
+        try:
+            # Given bytes, `json` accepts a BOM, and the UTF-16 that PowerShell writes.
+            document = json.loads(content, object_pairs_hook=_without_repeats)
+        except json.JSONDecodeError as error:
+            raise ValueError(f"It is half written, or is not JSON. {error}") from None
         entries = {}
         for name, value in msgspec.convert(document, dict[str, Any]).items():
             try:

@@ -13,6 +13,7 @@ from svir import ConfigError
 
 def log_as_json() -> None:
     steps = [
+        structlog.contextvars.merge_contextvars,
         structlog.processors.add_log_level,
         structlog.processors.TimeStamper(fmt="iso"),
         lambda logger, level, line: line | {"worker": os.getpid()},

@@ -1,5 +1,8 @@
 """What `scripts/gateway` runs. The recipes of its policy are tested in `company/`."""
 
+import re
+import socket
+
 import httpx
 
 from svir.testing import FakeServer
@@ -40,3 +43,18 @@ async def test_each_team_has_a_monthly_limit_that_is_kept_in_a_file(tmp_path):
                 replies = [await http.post(f"{url}/chat/completions", json=body) for _ in statuses]
             assert [each.status_code for each in replies] == statuses
     assert replies[0].json()["error"]["code"] == "spend_limit"
+
+
+async def test_a_worker_serves_its_metrics_on_the_first_free_port():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        free = unused_port()
+        async with (
+            trial(METRICS_PORTS=f"{taken.getsockname()[1]}, {free}") as (url, key, body),
+            httpx.AsyncClient(trust_env=False, timeout=30) as http,
+        ):
+            await http.post(f"{url}/v1/chat/completions", json=body, headers={"api-key": key})
+            metrics = (await http.get(f"http://127.0.0.1:{free}/metrics")).text
+    for gauge in ("streams_open", "calls_waiting", "circuits_open", "members_aside"):
+        assert re.search(rf"^svir_{gauge}\b", metrics, re.MULTILINE)
+    assert re.search(r'^svir_cost_total{.*team="maps"', metrics, re.MULTILINE)
+    assert "key:trial" not in metrics

@@ -212,6 +212,9 @@ class Drill:
         assert (await self.story_of(unlucky))[-1]["reason"] == "store_unavailable"
         revoked = next(each for each in self.calls if each.status == 401)
         await revoked.worker.has_logged("request refused", call_id=revoked.id, status=401)
+        url, headers = f"{failed.worker.url}/v1/messages", {"api-key": self.keys["carol"]}
+        call_id = (await self.http.post(url, content="{", headers=headers)).headers["request-id"]
+        await failed.worker.has_logged("request refused", call_id=call_id, user="key:carol")
 
 
 @pytest.mark.timeout(300)

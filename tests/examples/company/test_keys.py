@@ -32,7 +32,7 @@ async def test_keys_are_made_replaced_and_revoked_while_it_runs(company, upstrea
 async def test_the_last_good_file_stays_in_force_and_the_log_says_why(company, upstream, log):
     bad_files = [
         (b"", "line 1 column 1"),
-        (ONLY_BOB[:-1], "line 6 column 1"),
+        (ONLY_BOB[:-1], "half written"),
         (ONLY_BOB + "\0\0", "Extra data"),
         (ONLY_BOB.replace("bob", "b\xf6b").encode("latin-1"), "can't decode byte 0xf6"),
         (f"[{ONLY_BOB}]", "Expected `object`, got `array`"),
