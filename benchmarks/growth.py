@@ -1,5 +1,6 @@
 """Whether time and memory grow in line with the input, and whether idle tenants are forgotten."""
 
+import argparse
 import asyncio
 import gc
 import json
@@ -12,6 +13,7 @@ from functools import partial
 
 import httpx
 
+from benchmarks import grown_bodies
 from benchmarks.agent_turn import agent_turn
 from svir import Client, Completion, EventStream, Request, Usage
 from svir.layers import AdaptiveLimit, ConcurrencyLimit, RateLimit
@@ -24,7 +26,13 @@ def chunk(**delta: object) -> bytes:
     return f"data: {json.dumps({'choices': [{'delta': delta}]})}\n\n".encode()
 
 
-async def complete(request: Request, pieces: list[bytes]) -> None:
+def event(kind: str, **fields: object) -> bytes:
+    return f"data: {json.dumps({'type': kind, 'index': 0, **fields})}\n\n".encode()
+
+
+async def complete(
+    request: Request, pieces: list[bytes], connect: Callable = Client.openai
+) -> None:
     async def body() -> AsyncIterator[bytes]:
         for piece in [*pieces, END]:
             yield piece
@@ -32,7 +40,7 @@ async def complete(request: Request, pieces: list[bytes]) -> None:
     transport = httpx.MockTransport(lambda _: httpx.Response(200, content=body()))
     async with (
         httpx.AsyncClient(transport=transport) as http,
-        Client.openai("http://mock", http=http) as client,
+        connect("http://mock", http=http) as client,
     ):
         await client.complete(request)
 
@@ -49,6 +57,13 @@ async def one_long_event(size: int) -> None:
 async def arguments(size: int) -> None:
     call = {"index": 0, "id": "c", "function": {"name": "t", "arguments": "tide "}}
     await complete(Request("m"), [chunk(tool_calls=[call])] * size)
+
+
+async def a_signature_in_pieces(size: int) -> None:
+    piece = event("content_block_delta", delta={"signature": "tide" * 25})
+    await complete(
+        Request("m").user("Tide?"), [*[piece] * size, event("message_stop")], Client.anthropic
+    )
 
 
 async def a_history(size: int) -> None:
@@ -105,8 +120,20 @@ async def idle_tenants() -> None:
 
 
 async def main() -> None:
-    print("| Input | Time, at 10 times the size | Memory |\n|---|---|---|")
-    for work in (an_answer, one_long_event, arguments, a_history):
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, default=0, help="chooses what grows in each body")
+    parser.add_argument("--cases", type=int, help="the most bodies to grow")
+    parser.add_argument("--only-bodies", action="store_true", help="skip the other measurements")
+    options = parser.parse_args()
+    is_linear = await grown_bodies.report(options.seed, options.cases)
+    if not options.only_bodies:
+        await other_inputs()
+    sys.exit(not is_linear)
+
+
+async def other_inputs() -> None:
+    print("\n| Input | Time, at 10 times the size | Memory |\n|---|---|---|")
+    for work in (an_answer, one_long_event, arguments, a_signature_in_pieces, a_history):
         (time_1, memory_1), (time_10, memory_10) = await cost(work, 4000), await cost(work, 40_000)
         name = work.__name__.replace("_", " ")
         print(

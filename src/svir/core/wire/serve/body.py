@@ -1,5 +1,6 @@
 """Parsing an untrusted request body."""
 
+import gc
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,17 +10,24 @@ from svir.core.errors import ConfigError, InvalidDataError
 from svir.core.model.request import Request
 from svir.core.wire.serve.decoder import Decoder
 from svir.core.wire.serve.node import Node
+from svir.core.wire.serve.tally import Tally, most_values
+
+_LARGE_BYTES = 64 * 1024
 
 
 def parse_body(body: object, limit: int) -> Node:
-    """A copy that the decoders may take apart."""
+    """Return a copy of the body that a decoder may take apart. `limit` is in bytes."""
     try:
         if not isinstance(body, str | bytes | bytearray):
             body = msgspec.json.encode(body, enc_hook=_plain)
         data = body.encode() if isinstance(body, str) else body
         if len(data) > limit:
             raise InvalidDataError(f"The body is over {limit >> 20} MiB.", sent=False)
-        return Node(msgspec.json.decode(data.removeprefix(b"\xef\xbb\xbf")))
+        tally = Tally(most_values(limit))
+        tally.add_json(data)
+        node = Node(_decoded(data.removeprefix(b"\xef\xbb\xbf")))
+        node.tally = tally
+        return node
     except RecursionError:
         raise InvalidDataError("The body is nested too deeply.", sent=False) from None
     except (ValueError, TypeError, msgspec.MsgspecError) as error:
@@ -34,8 +42,23 @@ def decode_request(decoder: Decoder, **private: Any) -> Request:
         raise InvalidDataError(f"The body is not a request. {cause}", sent=False) from None
 
 
+def _decoded(data: bytes | bytearray) -> Any:
+    """Parse JSON. For a large body the cycle collector is paused, since JSON has no cycles.
+
+    The parser never lets another thread run, and the collections that its many new objects set
+    off would make that stall several times as long.
+    """
+    if len(data) < _LARGE_BYTES or not gc.isenabled():
+        return msgspec.json.decode(data)
+    gc.disable()
+    try:
+        return msgspec.json.decode(data)
+    finally:
+        gc.enable()
+
+
 def _plain(value: Any) -> object:
-    """An application's list of messages often holds the SDK's own objects."""
+    """Convert an SDK's own object, which an application's list of messages often holds."""
     if hasattr(value, "model_dump"):
         return value.model_dump(mode="json", by_alias=True, exclude_unset=True, warnings=False)
     if isinstance(value, Mapping):
