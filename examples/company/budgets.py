@@ -8,7 +8,7 @@ import httpx
 import msgspec
 import structlog
 
-from svir import Charge, Request, Usage
+from svir import Charge, Request, Usage, current_route
 from svir.layers import Price, Prices, RedisStore, SpendLimit, SqliteStore
 
 from .settings import WatchedFile, folder, setting
@@ -48,9 +48,10 @@ def likely_output(request: Request) -> int:
 
 
 def estimated_cost(request: Request, output: int) -> Decimal:
-    tokens = request.estimate_tokens()
+    tokens, route = request.estimate_tokens(), current_route()
     usage = Usage(input=tokens, output=output, cache_write=tokens if request.cache else None)
-    return PRICES.cost(Charge(provider=None, model=request.model, usage=usage, estimated=True))
+    where = {"provider": route.provider, "endpoint": route.endpoint}
+    return PRICES.cost(Charge(model=request.model, usage=usage, estimated=True, **where))
 
 
 def spending_store() -> RedisStore | SqliteStore:

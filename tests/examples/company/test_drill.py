@@ -233,8 +233,8 @@ async def test_the_drill(company, valkey):
             said = await worker.process.stderr.readuntil(b"(Press CTRL+C")
             worker.url = re.search(r"running on (\S+)", said.decode())[1]
         # Each call has a new connection, since a kept one may be closing just as it is used.
-        options = {"timeout": PATIENCE, "headers": {"connection": "close"}, "trust_env": False}
-        http = await keep(httpx.AsyncClient(**options))
+        limits = httpx.Limits(max_keepalive_connections=0)
+        http = await keep(httpx.AsyncClient(timeout=PATIENCE, limits=limits, trust_env=False))
         drill = Drill(company, valkey, replicas, workers, http, keys)
 
         async with asyncio.TaskGroup() as traffic:
@@ -249,9 +249,8 @@ async def test_the_drill(company, valkey):
             await drill.follow_a_failed_call()
             drill.workers.clear()
 
-        broken = [
-            each for each in drill.calls if each.status in (200, None) and not each.is_answered
-        ]
+        assert all(each.worker is victim for each in drill.calls if each.status is None)
+        broken = [each for each in drill.calls if each.status == 200 and not each.is_answered]
         assert broken == drill.lost and [each.worker for each in broken] == [victim] * 2
         assert drill.drained.requests == drill.requests_to_drained
 
