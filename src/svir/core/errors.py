@@ -230,7 +230,8 @@ class ResponseLimitError(Error):
 class RejectedError(Error):
     """A layer refused the call.
 
-    `reason` is "rate_limit", "store_unavailable", "queue_full", "circuit_open" or a layer's own.
+    `reason` is a layer's own word, or one of these: "rate_limit", "spend_limit", "queue_full",
+    "store_unavailable", "circuit_open", "no_route", "cache_miss", "guard" and "detector_failed".
     """
 
     kind = ErrorKind.REJECTED

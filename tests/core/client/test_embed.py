@@ -8,9 +8,8 @@ import httpx
 import pytest
 
 import svir
-from examples.company_layers import cache_in
 from svir import Client, Completion, Message, Request, Text, Usage
-from svir.layers import Balance, Fallback, Price, Prices, RateLimit, Retry, SpendLimit
+from svir.layers import Balance, Cache, Fallback, Price, Prices, RateLimit, Retry, SpendLimit
 from svir.server import http_client
 from svir.testing import FakeService
 from tests.support import mock_http, served
@@ -115,14 +114,10 @@ async def test_layers_written_for_chat_work_as_they_are(telemetry):
         )
         return (await inner.call(request)).map_text(lambda pieces: pieces)
 
-    class AsJson(dict):
-        def __setitem__(self, key, done):
-            super().__setitem__(key, Completion.from_json(done.to_json()))
-
     spending = SpendLimit(1, prices=Prices({"m": Price(10_000, 10**6)}))
     layers = [
         *telemetry.layers,
-        cache_in(AsJson()),
+        Cache(),
         redact,
         Retry(backoff=0),
         RateLimit(tokens=12, max_wait=0),

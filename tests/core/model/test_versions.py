@@ -81,7 +81,7 @@ def test_a_wire_apis_json_is_not_taken_for_the_stored_form(kind, text):
         lambda: Native("openai", {}),
         lambda: Tool.native("chat", "web_search"),
         lambda: result(Text("Hi")),
-        lambda: REQUEST.to_wire("gemini"),
+        lambda: REQUEST.to_wire("openai"),
     ],
 )
 def test_a_senseless_value_is_a_config_error(make):

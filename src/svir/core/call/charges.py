@@ -142,7 +142,7 @@ def _estimate(
     input = known.input
     if not input and (usage is None or was_cut_short or output):
         linked = billing_facts.linked_documents(request) if was_cut_short else 0
-        input = request.estimate_tokens() + linked * _TOKENS_PER_LINKED_DOCUMENT
+        input = max(request.estimate_tokens(), 1) + linked * _TOKENS_PER_LINKED_DOCUMENT
     output = max(output, known.output)
     if (input, output) == (known.input, known.output):
         return known, 0

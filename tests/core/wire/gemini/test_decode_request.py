@@ -83,8 +83,7 @@ def test_either_spelling_is_read_and_the_callers_own_keys_are_left_alone():
         },
     )
     assert (snake.model, snake.system, snake.tool_choice) == ("m", "Be brief.", "required")
-    assert (snake.max_tokens, snake.top_p, snake.effort) == (9, 0.5, "high")
-    assert snake.opaque.data == {"from_caller": True}
+    assert (snake.max_tokens, snake.top_p, snake.effort, snake.opaque) == (9, 0.5, "high", None)
     [image], [called], [answered] = (each.parts for each in snake.messages)
     assert image == Image.from_bytes(BYTES, "image/png")
     assert (called.arguments, answered.content) == ('{"port_name":"Brest"}', '{"high_tide":1}')

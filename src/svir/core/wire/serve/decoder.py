@@ -113,8 +113,9 @@ class Decoder(ABC):
         if len(fields.get("tools", ())) > self.screen.most_tools:
             raise body.invalid(None, f"has more than {self.screen.most_tools:,} tools")
         system, layout = pack(self._system)
-        # A model's effort and schemas are handled differently for a caller than for a client.
-        from_caller = bool(fields.get("effort") or fields.get("response_format")) or None
+        # An effort and a schema are fitted differently for a gateway's caller than for a client.
+        is_fitted = bool(fields.get("effort") or fields.get("response_format"))
+        from_caller = (self.screen.for_any_upstream and is_fitted) or None
         verbatim = fields.pop("verbatim", None)
         return Request(
             model,
