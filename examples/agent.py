@@ -1,8 +1,8 @@
-"""An agent with MCP tools, web search and a cached prompt, which goes on after a kill.
+"""An agent with MCP tools, web search and a cached prompt, which resumes after a kill.
 
 Usage: python examples/agent.py CONVERSATION.json
 
-The file keeps the whole conversation, and FitContext sends as much of it as the window takes.
+The file keeps the whole conversation, and FitContext sends as much of it as fits the window.
 
 It needs the `mcp` package. With ANTHROPIC_MODEL set, Anthropic's usual variables give the URL and
 the key. Otherwise the model is scripted.
@@ -35,7 +35,7 @@ def load(path: Path, model: str) -> Request:
 
 
 def save(path: Path, request: Request) -> None:
-    """A kill in the middle of this leaves the last version whole."""
+    """Write a draft and rename it, so that a kill leaves the last version whole."""
     draft = path.with_suffix(".part")
     draft.write_text(request.to_json(), encoding="utf-8")
     draft.replace(path)

@@ -48,7 +48,7 @@ def read_tickets(path: Path) -> Iterator[Ticket]:
 
 
 def write_labels(path: Path, tickets: list[Ticket], labels: list[Label | None]) -> None:
-    """A kill in the middle of this does not leave a file that looks complete."""
+    """Write a draft and rename it, so that a kill never leaves a partial file of results."""
     with (draft := Path(f"{path}.part")).open("w", encoding="utf-8") as output:
         for (id, _), label in zip(tickets, labels, strict=True):
             if label is not None:
@@ -57,7 +57,7 @@ def write_labels(path: Path, tickets: list[Ticket], labels: list[Label | None]) 
 
 
 def is_a_label(done: Completion) -> bool:
-    """An answer that does not fit is not kept, or every later run would get it again."""
+    """Say whether to cache an answer. A bad one that was cached would come back in every run."""
     try:
         done.parse(Label)
     except svir.InvalidDataError:
@@ -69,7 +69,8 @@ def stack(answers: SqliteStore, spending: SqliteStore, budget: float) -> list[La
     per_call = [
         # The cache is outside the limit, so stored answers still come when the money is spent.
         Cache(answers, ttl=None, keep=is_a_label),
-        # A call waits for the money that others have reserved. A killed run's comes back in 30 s.
+        # A call waits for money that other calls have reserved. After a kill, the reservations of
+        # that run lapse within 30 s.
         SpendLimit(budget, per=None, store=spending, max_wait=120, lease=30),
     ]
     per_attempt = [Buffer(), RateLimit(requests=600, tokens=1_000_000)]

@@ -20,7 +20,7 @@ def key_per_tenant(keys: Mapping[str, str]) -> Layer:
 
 
 def spending_cap(tokens: int) -> Layer:
-    """Calls that are already running may take a tenant past the cap; the next is refused."""
+    """Refuse a tenant that has used `tokens`. Calls that are already running may pass the cap."""
     spent: Counter[str] = Counter()
 
     @svir.layer

@@ -18,7 +18,7 @@ def high_tide(port: str) -> str:
 
 
 def for_openai(request: Request) -> Request:
-    """The Responses API has no `stop`, and `extra` was written for the other vendor."""
+    """Drop the settings that were written for the other vendor's model."""
     return request.replace(stop=(), extra={})
 
 

@@ -58,14 +58,14 @@ async def ask(
     await asyncio.wait([call])
     if call.cancelled():
         return fastapi.Response(status_code=499)
-    # The first event is in hand, or this raises while the status can still say why.
+    # If the call failed before its first event, this raises, and `refuse` sets the status.
     return StreamingResponse(relay(call.result()), media_type="text/event-stream")
 
 
 async def stop_when_the_browser_leaves(
     http: fastapi.Request, call: asyncio.Task[EventStream]
 ) -> None:
-    """FastAPI does not cancel a handler, and may notice only at its next write."""
+    """End the call on a disconnect, which FastAPI itself may notice only at its next write."""
     while (await http.receive())["type"] != "http.disconnect":
         pass
     if not call.cancel() and not call.cancelled() and call.exception() is None:

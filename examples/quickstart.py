@@ -18,7 +18,7 @@ QUESTIONS = ["Why are there two tides a day?", "And would the Moon have tides?"]
 
 @svir.layer
 async def end_the_line(request: Request, inner: Service) -> EventStream:
-    """Inner layers end first, so this newline comes before Logging's line."""
+    """Print a newline after the answer. Inner layers end first, so it precedes Logging's line."""
     stream = await inner.call(request)
     stream.on_end(lambda outcome: print(flush=True))
     return stream
