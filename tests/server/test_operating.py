@@ -186,6 +186,7 @@ async def test_what_authenticate_raises_decides_the_status(error, status, said, 
     assert (reply.status_code, said in reply.text) == (status, True)
     assert ("x-should-retry" in reply.headers) == (status == 401)
     assert ("in authenticate" in caplog.text, "hunter2" in caplog.text) == (status == 503, False)
+    assert (reply.headers["x-svir-call-id"] in caplog.text) == (status == 503)
 
 
 @pytest.mark.parametrize("error", [{"status": 529}, {"code": "overloaded_error"}])

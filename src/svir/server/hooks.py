@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 from svir.core.errors import ConfigError
+from svir.core.reply_headers import reply_headers
 from svir.core.runtime.forks import PerProcess
 from svir.core.runtime.threads import Threads
 
@@ -33,4 +34,6 @@ class Hook:
         text = "".join(traceback.format_exception(error))
         for secret in filter(None, secrets):
             text = text.replace(secret, "[redacted]")
-        logger.error("The gateway's `%s` failed.\n%s", self._name, text)
+        call_id = (reply_headers.get() or {}).get("x-svir-call-id")
+        message = "The gateway's `%s` failed (call_id=%s).\n%s"
+        logger.error(message, self._name, call_id, text, extra={"call_id": call_id})
