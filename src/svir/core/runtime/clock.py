@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextvars import Context, copy_context
 from functools import partial
 from time import monotonic
-from typing import Any
+from typing import Any, ClassVar
 from weakref import WeakValueDictionary
 
 _PRECISION_SECONDS = 1e-6
@@ -88,7 +88,7 @@ class _SharedTimer:
     and to cancel, so a deadline gets its own only if it is still wanted when this one fires.
     """
 
-    _of_loop: "WeakValueDictionary[int, _SharedTimer]" = WeakValueDictionary()
+    _of_loop: ClassVar["WeakValueDictionary[int, _SharedTimer]"] = WeakValueDictionary()
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._key = id(loop)

@@ -66,9 +66,10 @@ async def reply_to(
     with exchange.calling():
         async with await exchange.call(request, streamed=question.streams) as stream:
             stream.on_end(exchange.expect_reading)
-            done = await (
-                _relay(stream, exchange, writer) if question.streams else stream.completion()
-            )
+            if question.streams:
+                done = await _relay(stream, exchange, writer)
+            else:
+                done = await stream.completion()
         if before_the_end is not None:
             await before_the_end(done)
         if question.streams:
