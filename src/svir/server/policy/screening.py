@@ -123,7 +123,7 @@ class Screening(Screen):
         if len(url) > _LONGEST_LINK:
             raise node.invalid(None, f"has a URL of more than {_LONGEST_LINK:,} characters")
         # A host may be written with escapes, wide letters, or characters that parsers ignore.
-        plain = unicodedata.normalize("NFKC", unquote(unquote(url))).lower()
+        plain = _in_plain_letters(unquote(unquote(url)))
         if _GOOGLES_FILES.search(_NOT_A_LETTER.sub("", plain)):
             raise _refused(node.path(), "a stored file's URL")
 
@@ -248,3 +248,9 @@ def _is_local(shell: Node) -> bool:
 
 def _refused(path: str, name: str) -> Error:
     return unsupported(path, f"this gateway does not allow {name[:60]!r}")
+
+
+def _in_plain_letters(text: str) -> str:
+    """Normalize each character by itself. A long run of accents would take quadratic time."""
+    plain = {ord(each): unicodedata.normalize("NFKC", each) for each in set(text)}
+    return text.translate(plain).lower()
