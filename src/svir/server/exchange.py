@@ -100,7 +100,7 @@ class Exchange:
             raise too_large(limit)
         self.claim.identify = partial(_caller, self.context, self.headers)
         body = await read_body(self._receive, self.claim)
-        return await self.claim.work_on_body(lambda: interpret(parse_body(body, limit)))
+        return await self.claim.work_on_body(lambda: interpret(parse_body(body, limit)), body)
 
     def passed_headers(self) -> dict[str, str]:
         betas = self.headers.get(b"anthropic-beta", b"")

@@ -13,7 +13,6 @@ MAX_VALUES = 200_000  # For each 32 MiB that a body may have.
 
 _WEIGHT_OF_A_CONTAINER = 3  # Each list and object also lengthens the cycle collector's pauses.
 _BLOCK_BYTES = 64 * 1024  # Other threads can run between blocks.
-_NOT_MARKS = bytes(set(range(256)) - set(b",[{"))
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'",[{'))
 
 
@@ -36,7 +35,7 @@ class Tally:
         """
         bound = len(text) * _WEIGHT_OF_A_CONTAINER // 2  # A list takes two characters.
         if bound > self._limit:
-            bound = _bound_from_marks(_as_bytes(text))
+            bound = count_marks(_as_bytes(text), b",[{") * _WEIGHT_OF_A_CONTAINER
         self._uncounted.append((text, bound))
         self._values += bound
         while self._values > self._limit and self._uncounted:
@@ -68,11 +67,13 @@ def _as_bytes(text: str | bytes | bytearray) -> bytes | bytearray:
     return text.encode(errors="replace") if isinstance(text, str) else text
 
 
-def _bound_from_marks(data: bytes | bytearray) -> int:
-    """Count as if every comma and opening bracket began a container, even within a string."""
-    starts = range(0, len(data), _BLOCK_BYTES)
-    marks = (data[start : start + _BLOCK_BYTES].translate(None, _NOT_MARKS) for start in starts)
-    return _WEIGHT_OF_A_CONTAINER * sum(map(len, marks))
+def count_marks(data: bytes | bytearray, marks: bytes) -> int:
+    """Count these characters. Where they are rare, `replace` finds them far faster than `count`."""
+    found = 0
+    for start in range(0, len(data), _BLOCK_BYTES):
+        block = data[start : start + _BLOCK_BYTES]
+        found += sum(len(block) - len(block.replace(bytes([mark]), b"")) for mark in marks)
+    return found
 
 
 def _structure(data: bytes | bytearray) -> Iterator[bytes]:
