@@ -4,8 +4,10 @@ A vendor bills hidden reasoning, but reports it only at the end. So a caller tha
 the end would get it for nothing, unless the pauses in the answer were charged.
 """
 
-from collections.abc import Callable, Reversible
+from collections.abc import Callable, Iterable, Reversible
+from functools import partial
 from itertools import takewhile
+from operator import is_not
 
 from svir.core.model.estimates import Received
 from svir.core.model.events import Event, ToolCallDelta
@@ -45,15 +47,22 @@ class Pauses:
             return
         self._last_event, self._last_piece_at = newest, now
         # This runs for each chunk, and nearly all of them are text that follows text closely.
-        if self._first and now - self._began <= _SHORTEST_SECONDS and _ends_a_stretch(newest):
+        is_close = self._first and now - self._began <= _SHORTEST_SECONDS
+        if is_close and not _continues_a_stretch(newest):
             self._began, self._shown = now, None
             return
-        for event in reversed([*takewhile(lambda event: event is not seen, reversed(unread))]):
-            if _ends_a_stretch(event):
-                self._end_stretch(now)
-            else:
-                self._shown = self._shown or Received()
-                self._shown.add(event)
+        # Events that came together have no time between them, so only the two ends matter.
+        newest_first = [*takewhile(partial(is_not, seen), reversed(unread))]
+        last = [*takewhile(_continues_a_stretch, newest_first)]
+        if len(last) < len(newest_first):
+            self._count_as_shown(takewhile(_continues_a_stretch, reversed(newest_first)))
+            self._end_stretch(now)
+        self._count_as_shown(reversed(last))
+
+    def _count_as_shown(self, events: Iterable[Event]) -> None:
+        for event in events:
+            self._shown = self._shown or Received()
+            self._shown.add(event)
 
     def _end_stretch(self, now: float) -> None:
         shown = self._shown.tokens if self._shown else 0
@@ -79,8 +88,8 @@ class Pauses:
         return first + self._tokens + _unseen_tokens(self._last_piece_at - self._began, shown)
 
 
-def _ends_a_stretch(event: Event) -> bool:
-    return bool(event.text) if type(event) is Text else type(event) is ToolCallDelta
+def _continues_a_stretch(event: Event) -> bool:
+    return not event.text if type(event) is Text else type(event) is not ToolCallDelta
 
 
 def _unseen_tokens(seconds: float, shown: int) -> int:
