@@ -165,15 +165,17 @@ class Completion(Stored):
         ) -> None: ...
 
     def __post_init__(self) -> None:
-        if self.finish not in _FINISHES:
-            raise ConfigError(f"finish must be one of {', '.join(FinishReason)}.")
+        if type(self.finish) is not FinishReason:
+            if self.finish not in _FINISHES:
+                raise ConfigError(f"finish must be one of {', '.join(FinishReason)}.")
+            assign(self, finish=FinishReason(self.finish))
         for name in ("id", "model", "raw_finish"):
             expect(str, getattr(self, name), name, optional=True)
         expect(bool, self.paused, "paused")
         if self.vectors != () and type(self.vectors) is not FrozenList:
             assign(self, vectors=_frozen_vectors(self.vectors))
         extra = frozen_object(self.extra, "Completion.extra")
-        assign(self, parts=as_parts(self.parts), finish=FinishReason(self.finish), extra=extra)
+        assign(self, parts=as_parts(self.parts), extra=extra)
 
     @property
     def text(self) -> str:
@@ -192,7 +194,7 @@ class Completion(Stored):
     @property
     def calls(self) -> tuple[ToolCall, ...]:
         """The whole tool calls, in order."""
-        return tuple(part for part in self.parts if isinstance(part, ToolCall))
+        return tuple([part for part in self.parts if isinstance(part, ToolCall)])
 
     def tokens_per_second(self) -> float | None:
         """The speed of the tokens that were streamed, from the first to the last.

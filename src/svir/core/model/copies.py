@@ -2,9 +2,13 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
+from operator import attrgetter
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+_set = object.__setattr__
 
 
 def unchecked_copy(value: T, **changes: object) -> T:
@@ -16,11 +20,15 @@ def unchecked_copy(value: T, **changes: object) -> T:
     copy: T = object.__new__(kind)
     if hasattr(value, "__dict__"):  # A user's subclass.
         vars(copy).update(vars(value))
-    for name in _field_names(kind):
-        object.__setattr__(copy, name, changes[name] if name in changes else getattr(value, name))
+    names, values_of = _fields(kind)
+    for name, field in zip(names, values_of(value), strict=True):
+        _set(copy, name, field)
+    for name, field in changes.items():
+        _set(copy, name, field)
     return copy
 
 
 @functools.cache
-def _field_names(kind: Any) -> tuple[str, ...]:
-    return tuple(each.name for each in dataclasses.fields(kind))
+def _fields(kind: Any) -> tuple[tuple[str, ...], Callable[[Any], tuple[object, ...]]]:
+    names = tuple(each.name for each in dataclasses.fields(kind))
+    return names, attrgetter(*names)

@@ -6,7 +6,6 @@ from svir.core.errors import ConfigError
 from svir.core.model.completion import Completion
 from svir.core.model.parts import Opaque, Part, ToolResult, as_parts, load_passthrough
 from svir.core.model.stored import Stored, known_fields, load_all, restore
-from svir.core.model.values import assign
 
 Role = Literal["user", "assistant", "tool", "system"]
 _ROLES = get_args(Role)
@@ -30,7 +29,7 @@ class Message(Stored):
             raise ConfigError(
                 f"A role is 'user', 'assistant', 'tool' or 'system', not {self.role!r:.40}."
             )
-        assign(self, parts=as_parts(self.parts))
+        object.__setattr__(self, "parts", as_parts(self.parts))
 
     @classmethod
     def user(cls, *parts: Part | str) -> Self:

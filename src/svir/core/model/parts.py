@@ -304,11 +304,14 @@ def as_parts(parts: Iterable[Part | str]) -> tuple[Part, ...]:
         isinstance(parts, str | Mapping) or not isinstance(parts, Iterable)
     ):
         raise ConfigError(f"parts must be a list of Part, not {type(parts).__name__}.")
-    kept = tuple([Text(part) if isinstance(part, str) else part for part in parts])
-    for part in kept:
+    kept = []
+    for part in parts:
         if not isinstance(part, Part):
-            raise ConfigError(f"parts takes Part items, not {type(part).__name__}.")
+            if not isinstance(part, str):
+                raise ConfigError(f"parts takes Part items, not {type(part).__name__}.")
+            part = Text(part)
         # Not in their constructors, which are on the path of every token.
         if isinstance(part, _WORDS) and type(part.text) is not str:
             expect(str, part.text, f"{type(part).__name__}.text")
-    return kept
+        kept.append(part)
+    return tuple(kept)

@@ -24,7 +24,7 @@ from svir.core.model.stored import (
 )
 from svir.core.model.tool import Tool
 from svir.core.model.values import (
-    FrozenDict,
+    EMPTY,
     Json,
     assign,
     expect,
@@ -107,7 +107,7 @@ class Request(Stored):
     effort: str | None = None
     send_reasoning: bool = False
     cache: bool | str | None = None
-    extra: Mapping[str, Any] = field(default=FrozenDict())
+    extra: Mapping[str, Any] = field(default=EMPTY)
     messages: Sequence[Message] = ()
     operation: Literal["chat", "embeddings"] = "chat"
     dimensions: int | None = None
@@ -124,7 +124,6 @@ class Request(Stored):
         expect(str, self.effort, "effort", optional=True)
         expect(int, self.seed, "seed", optional=True)
         expect(bool, self.send_reasoning, "send_reasoning")
-        expect(Mapping, self.context, "context", optional=True)
         expect(Opaque, self.opaque, "opaque", optional=True)
         if self.max_tokens is not None:
             expect_positive(self.max_tokens, "max_tokens")
@@ -135,23 +134,14 @@ class Request(Stored):
         choice = self.tool_choice
         if not isinstance(choice, Tool) and choice not in (None, "auto", "none", "required"):
             raise ConfigError("tool_choice must be 'auto', 'none', 'required' or a Tool.")
-        if isinstance(self.tools, list | tuple) and any(map(callable, self.tools)):
+        if self.tools and isinstance(self.tools, list | tuple) and any(map(callable, self.tools)):
             raise ConfigError("For functions as tools, pass tools=svir.Tools(first, second).")
-        stop = [self.stop] if isinstance(self.stop, str) and self.stop else self.stop
-        assign(
-            self,
-            model=self.model.strip(),
-            tools=tuple_of(Tool, self.tools or (), "tools"),
-            response_format=_response_format(self.response_format),
-            temperature=_sampling(self.temperature, "temperature"),
-            top_p=_sampling(self.top_p, "top_p"),
-            stop=tuple_of(str, stop or (), "stop"),
-            cache=_cache(self.cache),
-            extra=frozen_object(self.extra or FrozenDict(), "extra"),
-            messages=tuple_of(Message, self.messages, "messages"),
-            headers=Headers().merged(self.headers or {}),
-            context=MappingProxyType(dict(self.context or {})),
-        )
+        # Each of these is left alone if it has its default, as most have.
+        checked: dict[str, object] = {"model": self.model.strip()}
+        for name, default, check in _CHECKS:
+            if (value := getattr(self, name)) is not default:
+                checked[name] = check(value)
+        assign(self, **checked)
 
     def user(self, *parts: Part | str) -> Self:
         """Add the user's turn: text and attachments, in order."""
@@ -303,3 +293,33 @@ def _response_format(value: object) -> object:
             "response_format takes 'json', a type, or a JSON Schema as svir.Schema(schema, name=…)."
         )
     return schema_for(value)
+
+
+def _stop(value: object) -> tuple[str, ...]:
+    return tuple_of(str, [value] if isinstance(value, str) and value else value or (), "stop")
+
+
+def _headers(value: Mapping[str, str] | None) -> Headers:
+    return Headers().merged(value) if value else Headers()
+
+
+def _context(value: Mapping[str, Any] | None) -> Mapping[str, Any]:
+    if type(value) is not dict:
+        expect(Mapping, value, "context", optional=True)
+    return MappingProxyType(dict(value or {}))
+
+
+_NO_DEFAULT = object()
+# A field, its default, and what checks any other value and returns the form that is kept.
+_CHECKS: tuple[tuple[str, object, Callable[[Any], object]], ...] = (
+    ("context", _NO_DEFAULT, _context),
+    ("tools", (), lambda tools: tuple_of(Tool, tools or (), "tools")),
+    ("response_format", None, _response_format),
+    ("temperature", None, lambda value: _sampling(value, "temperature")),
+    ("top_p", None, lambda value: _sampling(value, "top_p")),
+    ("stop", (), _stop),
+    ("cache", None, _cache),
+    ("extra", EMPTY, lambda extra: frozen_object(extra or EMPTY, "extra")),
+    ("messages", (), lambda messages: tuple_of(Message, messages, "messages")),
+    ("headers", _NO_DEFAULT, _headers),
+)

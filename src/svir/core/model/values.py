@@ -11,6 +11,7 @@ T = TypeVar("T")
 Json = dict[str, Any]
 
 _MAX_DEPTH = 128
+_set = object.__setattr__
 
 
 def _refuse(*_: object, **__: object) -> NoReturn:
@@ -84,7 +85,7 @@ def _freeze(value: object, name: str, depth: int) -> Any:
 
 
 def tuple_of(kind: type[T], items: object, name: str) -> tuple[T, ...]:
-    if not isinstance(items, tuple | list) and (
+    if not isinstance(items, _SEQUENCES) and (
         isinstance(items, str | Mapping) or not isinstance(items, Iterable)
     ):
         hint = ". Add `await`." if isinstance(items, Awaitable) else "."
@@ -113,4 +114,4 @@ def expect_positive(value: int, name: str) -> None:
 def assign(value: object, **fields: object) -> None:
     """Set fields of a frozen value that is still being made."""
     for name, field in fields.items():
-        object.__setattr__(value, name, field)
+        _set(value, name, field)

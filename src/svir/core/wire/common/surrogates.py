@@ -5,6 +5,8 @@ from collections.abc import Hashable
 
 def repair_surrogates(text: str) -> str:
     """The text with surrogate pairs joined, and U+FFFD for each half that has no partner."""
+    if text.isascii():
+        return text
     return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
 
 
