@@ -64,7 +64,9 @@ def load_passthrough(fields: Json, trusted: bool) -> Opaque | None:
 
 def is_signed(opaque: Opaque | None) -> bool:
     """Whether it holds a signature or encrypted reasoning, in any API's form."""
-    data = opaque.data if opaque else EMPTY
+    if opaque is None:
+        return False
+    data = opaque.data
     item, details = data.get("item"), data.get("reasoning_details")
     return (
         any(map(data.get, _SIGNED))

@@ -130,15 +130,12 @@ class Decoder(ABC):
         )
 
     def add(self, role: Role, parts: Sequence[Part], opaque: Opaque | None = None) -> None:
-        if role == "assistant" and Reasoning in map(type, parts):
-            self._has_plain_reasoning |= any(
-                type(each) is Reasoning and each.text and not is_signed(each.opaque)
-                for each in parts
-            )
         if role == "assistant":
             for part in parts:
                 if type(part) is ToolCall:  # Encoders parse its arguments.
                     self.body.tally.add_json(part.arguments)
+                elif type(part) is Reasoning and part.text and not is_signed(part.opaque):
+                    self._has_plain_reasoning = True
         self._conversation_has_begun |= role != "system" or bool(parts)
         self.messages.append(Message(role=role, parts=parts, opaque=opaque))
 
@@ -160,7 +157,7 @@ class Decoder(ABC):
         """Return opaque data with the node's passthrough fields, and any `data` of svir's own."""
         if node is not None and node.data and (rest := node.rest()):
             data[PASSTHROUGH] = self.screen.fields(rest) or None
-        if not any(data.values()):
+        if not (data and any(data.values())):
             return None
         data = only_set(**data)
         try:

@@ -77,7 +77,7 @@ class Node:
     def strings(self, name: str) -> list[str]:
         value = self.data.pop(name, None)
         items = [value] if type(value) is str else [] if value is None else value
-        if type(items) is not list or any(type(each) is not str for each in items):
+        if type(items) is not list or not {str}.issuperset(map(type, items)):
             raise self.invalid(name, "must be a string or a list of strings")
         return list(filter(None, items))
 

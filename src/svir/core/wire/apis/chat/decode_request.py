@@ -52,7 +52,7 @@ class ChatDecoder(Decoder):
     def _message(self, node: Node) -> None:
         role = node.take("role", str, True)
         if role == "assistant":
-            self.add("assistant", list(self._assistant(node)), self.opaque(node))
+            self.add("assistant", self._assistant(node), self.opaque(node))
         elif role == "function":
             raise unsupported(node.path("role"), "use the role `tool`, which replaced `function`")
         elif role not in ("user", "tool", "system", "developer"):
@@ -89,21 +89,21 @@ class ChatDecoder(Decoder):
             return self.pdf(url, name, node, "file.file_data")
         return self.native(node)
 
-    def _assistant(self, node: Node) -> Iterator[Part]:
+    def _assistant(self, node: Node) -> list[Part]:
         if node.data.pop("function_call", None):
             raise unsupported(node.path("function_call"), _USE_TOOLS)
         node.discard("prefix", False)
         node.data.pop("parsed", None)  # The openai SDK's own copy of the text.
-        if not _OF_REASONING.isdisjoint(node.data):
-            yield from self._reasoning(node)
-        parts = self.content(node, "content", self._said)
-        if parts and isinstance(last := parts[-1], Text) and "annotations" in node.data:
-            parts[-1] = replace(last, citations=self.citations(node, "annotations"))
+        parts: list[Part] = [] if _OF_REASONING.isdisjoint(node.data) else [*self._reasoning(node)]
+        said = self.content(node, "content", self._said)
+        if "annotations" in node.data and said and isinstance(last := said[-1], Text):
+            said[-1] = replace(last, citations=self.citations(node, "annotations"))
         node.discard("annotations", [])
-        yield from (part for part in parts if not isinstance(part, Text) or part.text)
+        parts += [part for part in said if not isinstance(part, Text) or part.text]
         if refusal := node.take("refusal", str):
-            yield Text(refusal, opaque=self.opaque(None, refusal="member"))
-        yield from map(self._call, node.children("tool_calls"))
+            parts.append(Text(refusal, opaque=self.opaque(None, refusal="member")))
+        parts += map(self._call, node.children("tool_calls"))
+        return parts
 
     def _reasoning(self, node: Node) -> Iterator[Reasoning]:
         for source in (ReasoningSource.REASONING_CONTENT, ReasoningSource.REASONING):

@@ -17,12 +17,13 @@ from svir.core.model.stored import encode
 from svir.core.model.values import Json
 from svir.core.wire.apis.chat.decode_reply import FINISHES, USAGE
 from svir.core.wire.common import custom_tools
-from svir.core.wire.common.fields import only_set, type_of
+from svir.core.wire.common.fields import type_of
 from svir.core.wire.serve.sealing import TEXT, seal
 from svir.core.wire.serve.writer import Block, Failure, Writer, new_id
 
 _EXTRAS = ("system_fingerprint", "citations", "search_results")
 _USAGE_EXTRAS = ("prompt_tokens_details", "completion_tokens_details")
+_MAY_BE_SIGNED = (Text, Reasoning, ToolCall)
 _AFTER_A_PIECE = b'},"logprobs":null,"finish_reason":null}]}\n\n'
 
 
@@ -140,13 +141,14 @@ class ChatWriter(Writer):
             {"content": None, "refusal": None, **logprobs} if isinstance(logprobs, dict) else None
         )
         choice = {"index": 0, "logprobs": logprobs, "finish_reason": reason}
-        return choice | only_set(native_finish_reason=native)
+        return choice if native is None else choice | {"native_finish_reason": native}
 
     def _rest(self, done: Completion) -> Json:
-        details = [{"index": index} | each for index, each in enumerate(self._details(done))]
-        rest = only_set(
-            reasoning_details=details or None, annotations=[*_annotations(done)] or None
-        )
+        rest: Json = {}
+        if details := [{"index": index} | each for index, each in enumerate(self._details(done))]:
+            rest["reasoning_details"] = details
+        if annotations := [*_annotations(done)]:
+            rest["annotations"] = annotations
         for part in done.parts:
             rest |= {} if isinstance(part, ToolCall) else _extra_content(part)
         return rest
@@ -155,7 +157,7 @@ class ChatWriter(Writer):
         ids = iter([block.call_id for block in self._call_indexes])
         for part in done.parts:
             of = next(ids, part.id) if isinstance(part, ToolCall) else TEXT
-            if not isinstance(part, Text | Reasoning | ToolCall) or part.opaque is None:
+            if not isinstance(part, _MAY_BE_SIGNED) or part.opaque is None:
                 continue
             if part.opaque.api == self.api and "signature" not in part.opaque.data:
                 yield from part.opaque.data.get("reasoning_details", ())
@@ -175,7 +177,8 @@ def _field_of(block: Block) -> str:
 
 
 def _extra_content(part: object) -> Json:
-    return only_set(extra_content=data_of(part).get("extra_content"))
+    content = data_of(part).get("extra_content")
+    return {} if content is None else {"extra_content": content}
 
 
 def _extras(done: Completion) -> Json:

@@ -257,6 +257,8 @@ def _is_plain(part: Json) -> bool:
 
 def _joined(parts: list[Json]) -> list[Json]:
     """Join each run of plain texts into one."""
+    if len(parts) < 2:
+        return parts
     joined: list[Json] = []
     for is_plain, group in groupby(parts, _is_plain):
         run = list(group)
