@@ -1,5 +1,6 @@
 """Deadlines that keep-alives cannot defeat, because they count events and not bytes."""
 
+import math
 from typing import Literal
 
 from svir import (
@@ -93,7 +94,7 @@ class _Watch:
         self._abort, self._waited = stream.abort, stream.waited
         self._began, self._silence, self._total = began, silence, total
         self._working_unseen = False
-        deadline = clock.Deadline(lambda: self._next()[0], self._expire)
+        deadline = clock.Deadline(self._seconds_left, self._expire)
         if silence:
             stream.on_event(self._saw)
         stream.on_end(lambda outcome: deadline.cancel())
@@ -102,19 +103,22 @@ class _Watch:
         if type(event) not in _ANNOTATIONS:
             self._working_unseen = type(event) is Progress
 
-    def _next(self) -> tuple[float, _Deadline, float]:
-        """The seconds left until the nearest deadline, its name and its length."""
-        coming: list[tuple[float, _Deadline, float]] = []
-        if self._total:
-            coming.append((self._began + self._total - clock.now(), "total", self._total))
-        if self._silence:
-            waited = 0.0 if self._working_unseen else self._waited()
-            coming.append((self._silence - waited, "silence", self._silence))
-        return min(coming)
+    def _seconds_left(self) -> float:
+        return min(self._total_left(), self._silence_left())
+
+    def _total_left(self) -> float:
+        return self._began + self._total - clock.now() if self._total else math.inf
+
+    def _silence_left(self) -> float:
+        if not self._silence:
+            return math.inf
+        return self._silence - (0.0 if self._working_unseen else self._waited())
 
     def _expire(self) -> None:
-        _, deadline, limit = self._next()
-        self._abort(_missed(deadline, limit, None, sent=True))
+        if self._silence_left() <= self._total_left():
+            self._abort(_missed("silence", self._silence, None, sent=True))
+        else:
+            self._abort(_missed("total", self._total, None, sent=True))
 
 
 def _missed(

@@ -35,8 +35,8 @@ class Keys:
         if self._check is not None:
             context = await self._ask(self._check, Secret(next(iter(keys), "")), headers)
         elif self._contexts is not None:
-            found = (self._contexts.get(_digest(key)) for key in keys)
-            context = next((each for each in found if each is not None), None)
+            found = [self._contexts[each] for each in map(_digest, keys) if each in self._contexts]
+            context = found[0] if found else None
         else:
             context = {}
         if context is None or context is False:
@@ -70,8 +70,8 @@ def _secrets_in(headers: Headers) -> list[str]:
 def keys_in(headers: Mapping[bytes, bytes]) -> list[str]:
     scheme, _, token = headers.get(b"authorization", b"").strip().partition(b" ")
     bearer = token if scheme.lower() == b"bearer" else b""
-    sent = bearer, *(headers.get(name, b"") for name in _BARE_KEY_HEADERS)
-    return [key for each in sent if each and (key := trim(each.decode(errors="replace")))]
+    sent = filter(None, (bearer, *map(headers.get, _BARE_KEY_HEADERS)))
+    return [key for each in sent if (key := trim(each.decode(errors="replace")))]
 
 
 def _entry(item: tuple[object, object]) -> tuple[bytes, Context]:

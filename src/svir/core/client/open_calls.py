@@ -94,12 +94,14 @@ class OpenCalls:
         await self._on_each_loop(self._end_all)
 
     def _admit(self, call: Call | None) -> "_OpenCall":
-        if self._closed or any(each._refuses(call) for each in self._family if each._draining):
-            raise _closed_client(call, sent=False)
+        lists = []
         # A parent's grace covers this call between its attempts too, when none is in the parent.
-        return _OpenCall(
-            self, call, [each._open.get() for each in self._family if not each._closed]
-        )
+        for each in self._family:
+            if self._closed or (each._draining and each._refuses(call)):
+                raise _closed_client(call, sent=False)
+            if not each._closed:
+                lists.append(each._open.get())
+        return _OpenCall(self, call, lists)
 
     def _refuses(self, call: Call | None) -> bool:
         """While draining, refuse a call that is not part of one already in progress."""

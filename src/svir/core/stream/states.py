@@ -15,10 +15,10 @@ Only `fail` and `end` out of RUNNING cancel the source, and nothing leads back t
 source is cancelled at most once, and an `await` in its cleanup runs to the end.
 """
 
-from enum import Enum, auto
+from enum import IntEnum, auto
 
 
-class State(Enum):
+class State(IntEnum):  # Each step looks one up, and a plain Enum is slow to hash.
     NEW = auto()
     RUNNING = auto()
     FAILING = auto()  # The source is being cancelled, and the events before that are still good.
