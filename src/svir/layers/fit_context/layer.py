@@ -6,8 +6,9 @@ from functools import partial
 
 from svir import ConfigError, ContextOverflowError, EventStream, Request, Service, layer
 from svir.layers._helpers.offload import run_in_thread_if_long
+from svir.layers._helpers.recent import Recent
 from svir.layers._helpers.settings import check_functions, number, whole_number
-from svir.layers.fit_context.recent import Recent, owner_of
+from svir.layers.fit_context.owner import owner_of
 from svir.layers.fit_context.shorten import shorten_result, shortened
 from svir.layers.fit_context.summaries import Summaries, Summarize, cut_to, is_summarizing
 from svir.layers.fit_context.turns import ROUNDING, Turns

@@ -12,12 +12,15 @@ from hashlib import sha256
 from weakref import WeakValueDictionary
 
 from svir import ConfigError, Message, Request
+from svir.layers._helpers import PerProcess
 from svir.layers._helpers.offload import run_in_thread_if_long
-from svir.layers.fit_context.recent import Recent, owner_of
+from svir.layers._helpers.recent import Recent
+from svir.layers.fit_context.owner import owner_of
 from svir.layers.fit_context.shorten import shorten_any, shortened
 from svir.layers.fit_context.turns import ROUNDING, Turns, tokens_of
 
 Summarize = Callable[[Request], Awaitable[str]]
+_Locks = WeakValueDictionary[object, asyncio.Lock]
 
 _HEADING = "A summary of the earlier turns, which were left out:\n"
 _TOO_LARGE = Message.user("[A turn that was too large to show is left out here.]")
@@ -42,15 +45,14 @@ class Summaries:
     def __init__(self, summarize: Summarize) -> None:
         self._summarize = summarize
         self._known: Recent[_Summary] = Recent(_MAX_BYTES)
-        self._locks: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
+        self._locks = PerProcess(_Locks)
 
     async def of(self, turns: Turns, cut: int, limit: int, size: int) -> tuple[Message, ...]:
         """The message that stands for what a cut drops, in about `size` tokens at most."""
         digests = await run_in_thread_if_long(turns.request, lambda: _digests(turns.request, cut))
         # Overlapping calls of one conversation wait for one summary, and do not each pay for it.
-        async with self._locks.setdefault(
-            (asyncio.get_running_loop(), digests[cut]), asyncio.Lock()
-        ):
+        place = asyncio.get_running_loop(), digests[cut]
+        async with self._locks.get().setdefault(place, asyncio.Lock()):
             summary = next(filter(None, map(self._known.get, reversed(digests))), _Summary())
             new = {n for n in turns.dropped(cut) if n >= summary.cut or n in summary.pinned}
             # The earlier summary needs room, and as much again is left for the user's instruction.

@@ -11,6 +11,7 @@ from hashlib import sha256
 
 from svir import ConfigError, RejectedError
 from svir.layers._helpers.offload import run_in_thread
+from svir.layers._helpers.recent import Recent
 from svir.layers.sensitive.formats import find_sensitive
 from svir.layers.sensitive.searching import Match, merged, search_all
 
@@ -21,7 +22,8 @@ Detect = Mapping[str, str | re.Pattern[str]] | DetectFunction
 _MOST_WORK_ON_THE_LOOP = 16_384
 _WORK_FOR_EACH_TEXT = 64
 _HASHED_FOR_EACH_SCANNED = 32
-_MOST_REMEMBERED = 25_000
+_REMEMBERED_BYTES = 12 * 1024 * 1024
+_BYTES_PER_MATCH = 128
 
 
 class Detector:
@@ -42,7 +44,8 @@ class Detector:
             )
         self._is_async = inspect.iscoroutinefunction(detect)
         self._is_fast = self._function is find_sensitive or isinstance(detect, Mapping)
-        self._memory = _Memory()
+        # The positions of the matches in recent texts, by each text's hash. It holds no text.
+        self._memory: Recent[Sequence[Match]] = Recent(_REMEMBERED_BYTES)
         self._work = 0
 
     async def find(self, text: str) -> Sequence[Match]:
@@ -69,7 +72,8 @@ class Detector:
                 await self._share_the_loop(work)
                 digest = _digest(text)
             if (matches := self._memory.get(digest)) is None:
-                self._memory.put(digest, matches := await self.find(text))
+                matches = await self.find(text)
+                self._memory.put(digest, matches, _BYTES_PER_MATCH * len(matches))
             found[text] = matches
         return found
 
@@ -82,32 +86,6 @@ class Detector:
         if self._work > _MOST_WORK_ON_THE_LOOP:
             self._work = 0
             await asyncio.sleep(0)
-
-
-class _Memory:
-    """The positions of the matches in recent texts, by each text's hash. It holds no text.
-
-    Entries go into a new generation, which replaces the old one when it is full. Unlike the order
-    of an LRU cache, that needs no lock when several event loops share a layer.
-    """
-
-    def __init__(self) -> None:
-        self._new: dict[bytes, Sequence[Match]] = {}
-        self._old: dict[bytes, Sequence[Match]] = {}
-        self._size = 0
-
-    def get(self, digest: bytes) -> Sequence[Match] | None:
-        matches = self._new.get(digest)
-        if matches is None and (matches := self._old.get(digest)) is not None:
-            self.put(digest, matches)
-        return matches
-
-    def put(self, digest: bytes, matches: Sequence[Match]) -> None:
-        if len(matches) < _MOST_REMEMBERED:
-            self._new[digest] = matches
-            self._size += 1 + len(matches)
-        if self._size > _MOST_REMEMBERED:
-            self._new, self._old, self._size = {}, self._new, 0
 
 
 def _digest(text: str) -> bytes:

@@ -1,11 +1,9 @@
-"""A bounded memory, and the keys under which one tenant's entries are kept apart from another's."""
+"""A bounded memory for results that are costly to work out again."""
 
 import threading
 from collections import OrderedDict
-from hashlib import sha256
 from typing import Generic, TypeVar
 
-from svir import Request
 from svir.layers._helpers import PerProcess
 
 T = TypeVar("T")
@@ -18,7 +16,7 @@ class Recent(Generic[T]):
 
     def __init__(self, max_bytes: int) -> None:
         self._entries: OrderedDict[bytes, tuple[T, int]] = OrderedDict()
-        self._free = max_bytes
+        self._max_bytes = self._free = max_bytes
         self._lock = PerProcess(threading.Lock)
 
     def get(self, key: bytes) -> T | None:
@@ -29,6 +27,9 @@ class Recent(Generic[T]):
             return self._entries[key][0]
 
     def put(self, key: bytes, value: T, size: int = 0) -> None:
+        """Keep a value of `size` bytes, unless it would push out all the others."""
+        if size + _BYTES_PER_ENTRY > self._max_bytes:
+            return
         with self._lock.get():
             if key in self._entries:
                 self._free += self._entries.pop(key)[1]
@@ -36,9 +37,3 @@ class Recent(Generic[T]):
             self._free -= size + _BYTES_PER_ENTRY
             while self._free < 0:
                 self._free += self._entries.popitem(last=False)[1][1]
-
-
-def owner_of(request: Request) -> bytes:
-    """A digest of the model and the context, which may hold any object."""
-    context = sorted(map(ascii, request.context.items()))
-    return sha256(ascii((request.model, context)).encode()).digest()
