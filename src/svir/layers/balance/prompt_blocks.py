@@ -1,9 +1,10 @@
 """A prompt as a chain of hashes, which two prompts share for as long as they are equal."""
 
-import json
 from collections.abc import Iterator
 from typing import NamedTuple
 from zlib import crc32
+
+import msgspec
 
 from svir import Document, Image, Native, Part, Request, Text, TextFile, ToolCall, ToolResult
 
@@ -11,7 +12,7 @@ _BLOCK_CHARACTERS = 2048
 _MAX_BLOCKS = 512  # This bounds the time and the memory that one request can take.
 _SAMPLED_BYTES = 1024
 
-_to_json = json.JSONEncoder(default=str, check_circular=False).encode
+_ENCODER = msgspec.json.Encoder(enc_hook=str)
 
 
 class Blocks(NamedTuple):
@@ -69,6 +70,13 @@ def _content_of(part: Part) -> str | bytes:
     if isinstance(part, Native) and "cachePoint" not in part.data:
         return _to_json({name: each for name, each in part.data.items() if name != "cache_control"})
     return ""
+
+
+def _to_json(value: object) -> str | bytes:
+    try:
+        return _ENCODER.encode(value)  # It writes floats ten times as fast as `json` does.
+    except (TypeError, ValueError):  # Such as half of a surrogate pair, which UTF-8 cannot hold.
+        return ascii(value)
 
 
 def _sample(content: str | bytes) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from svir import ConfigError, ContextOverflowError, EventStream, Request, Service, layer
-from svir.layers._helpers.offload import run_in_thread_if_long
+from svir.layers._helpers.offload import estimated_tokens, run_in_thread_if_long
 from svir.layers._helpers.recent import Recent
 from svir.layers._helpers.settings import check_functions, number, whole_number
 from svir.layers.fit_context.owner import owner_of
@@ -102,7 +102,7 @@ class FitContext:
 
     async def _fit(self, request: Request, limit: int) -> Request | None:
         """The request within `limit` tokens, or None if that cannot be done."""
-        if await run_in_thread_if_long(request, request.estimate_tokens) <= limit:
+        if await estimated_tokens(request) <= limit:
             return request
         summaries = None if is_summarizing.get() else self._summaries
         work = partial(_plan, request, limit, with_summary=summaries is not None)
