@@ -126,6 +126,8 @@ class _Pass:
 
     def outside_replacements(self, text: str, matches: Sequence[Match]) -> list[Match]:
         """Leave out the matches inside a replacement, and widen those that cut through one."""
+        if "[" not in text:
+            return list(matches)
         kept = []
         for start, end, label in matches:
             first, last = self._replacement_at(text, start), self._replacement_at(text, end - 1)
@@ -153,6 +155,8 @@ class _Pass:
             self.unscanned[text] = None
         matches = list(self._found.get(text, ()))
         matches += [(start, end, self._labels[text[start:end]]) for start, end in words.find(text)]
+        if not matches:
+            return text
         # Only Mask's replacements come back in a caller's own texts, in earlier turns' reasoning.
         if self._everywhere or text not in self._originals:
             matches = self.outside_replacements(text, matches)

@@ -14,7 +14,9 @@ class WholeWords:
     """Searches texts for a set of values, in time that is linear in both."""
 
     def __init__(self, values: Collection[str]) -> None:
-        self._values = values
+        self._addresses = [each for each in values if "@" in each]
+        self._others = [each for each in values if "@" not in each]
+        self._longest_address = max(map(len, self._addresses), default=0)
         is_few = sum(map(len, values)) <= _MOST_FOR_PLAIN_SEARCH
         self._automaton = None if is_few else _Automaton(values)
 
@@ -23,12 +25,21 @@ class WholeWords:
         if self._automaton is not None:
             yield from self._automaton.find(text)
             return
-        for value in [each for each in self._values if each in text]:
+        for value in self._values_in(text):
             start = -1
             while (start := text.find(value, start + 1)) >= 0:
                 end = start + len(value)
                 if not (_INSIDE_A_WORD.match(text, start) or _INSIDE_A_WORD.match(text, end)):
                     yield start, end
+
+    def _values_in(self, text: str) -> list[str]:
+        """Most values are e-mail addresses, and only the text around an @ can hold one of those."""
+        found = [each for each in self._others if each in text]
+        if (first := text.find("@")) >= 0:
+            reach = self._longest_address
+            around = text[max(first - reach, 0) : text.rfind("@") + reach]
+            found += [each for each in self._addresses if each in around]
+        return found
 
 
 class _Automaton:
