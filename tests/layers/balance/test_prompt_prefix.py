@@ -131,6 +131,7 @@ def test_unusual_requests_get_a_key_or_none_and_no_file_is_read():
     assert key(Request("m")) is None
     assert key(Request("m", operation="embeddings").user("tide")) is None
     assert key(Request("m").user("half a pair: \ud83c", Image.from_path("missing.png")))
+    assert key(Request("m", tools=[Tool("tide", description="half a pair: \ud83c")]))
     assert key(Request("m").user(TextFile.from_path("missing.txt")))
 
 
