@@ -68,6 +68,7 @@ async def test_behind_the_gateway_only_a_call_without_stream_is_held(api):
     assert len(service.requests) == 3
 
 
+@pytest.mark.simulation
 async def test_when_one_of_three_breaks_every_answer_all_whole_answers_still_come():
     scenario = replace(SCENARIOS["One breaks every answer"], layers=lambda: [Buffer()], seconds=30)
     held, plain = await play(scenario), await play(scenario, protected=False)

@@ -256,14 +256,15 @@ async def test_idle_tenants_are_forgotten(clock):
         "Instant", (), {"call": lambda _, r: asyncio.sleep(0, svir.EventStream.of(answer()))}
     )
     client = Client(instant(), layers=layers)
+    await client.complete(REQUEST)  # What the first call imports and caches is no tenant's.
     tracemalloc.start()
     try:
-        for tenant in range(3000):
+        for tenant in range(500):
             await client.complete(Request(str(tenant)))
         busy = tracemalloc.get_traced_memory()[0]
         await asyncio.sleep(120)
         gc.collect()
-        assert tracemalloc.get_traced_memory()[0] < 100_000 < busy
+        assert tracemalloc.get_traced_memory()[0] < 16_000 < busy
     finally:
         tracemalloc.stop()
 

@@ -83,6 +83,7 @@ async def test_a_malformed_or_absurd_header_stalls_nobody(reset, clock):
     assert clock() <= 1
 
 
+@pytest.mark.simulation
 @pytest.mark.parametrize("limit", [Bucket, FixedWindow])
 @pytest.mark.parametrize("headers", [(), ("retry-after",)])
 async def test_when_a_limit_lifts_the_queue_drains_and_a_later_burst_is_not_paced(limit, headers):

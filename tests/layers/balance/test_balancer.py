@@ -89,14 +89,16 @@ async def test_it_repeats_neither_a_failure_nor_the_callers_mistake(error):
     assert sum(len(each.requests) for each in services) == 1
 
 
+@pytest.mark.simulation
 async def test_a_member_is_set_aside_for_longer_each_time_and_gets_its_share_back():
-    score = await play(Scenario(lambda: [between(0, 100, FAILS), healthy], seconds=200))
-    probes = [when for when, member in score.sent if member == 0 and when < 100]
+    score = await play(Scenario(lambda: [between(0, 65, FAILS), healthy], seconds=135))
+    probes = [when for when, member in score.sent if member == 0 and when < 65]
     assert [round(b - a) for a, b in pairwise(probes[:7])] == [1, 2, 4, 8, 16, 30]
-    later = [member for when, member in score.sent if when > 135]
+    later = [member for when, member in score.sent if when > 95]
     assert score.answered == 1 and 0.45 < later.count(0) / len(later) < 0.55
 
 
+@pytest.mark.simulation
 @pytest.mark.parametrize("outage", [0.3, 5, 60])
 async def test_after_all_have_failed_they_share_the_load_within_four_seconds(outage):
     score = await play(Scenario(lambda: [between(5, 5 + outage, FAILS)] * 6, seconds=15 + outage))

@@ -3,7 +3,6 @@ import calendar
 import math
 import signal
 import sqlite3
-import subprocess
 import sys
 import time
 from contextlib import closing
@@ -18,6 +17,7 @@ from svir.layers import Price, Prices, RedisStore, SpendLimit, SqliteStore
 from svir.testing import FakeService, check_layer
 from tests.support import ROOT, answer, turns
 from tests.support.spending import opened
+from tests.support.workers import ready_workers, release, run_together
 
 CENT_A_TOKEN = Prices({"m": Price(0, 10_000)})
 NEW_YEAR = calendar.timegm((2027, 1, 1, 0, 0, 0))
@@ -136,7 +136,7 @@ async def test_it_keeps_the_rules_of_a_layer(store):
 
 
 WORKER = """
-import asyncio, contextlib, sys
+import asyncio, sys
 sys.modules["genai_prices"] = None  # It is slow to import, and the table has the price.
 from svir import *
 from svir.layers import *
@@ -145,12 +145,18 @@ from svir.testing import FakeService
 async def main(place, pause):
     done = Completion(parts=["a"], finish="stop", usage=Usage(input=0, output=1))
     async with (RedisStore if "://" in place else SqliteStore)(place) as store:
-        limit = SpendLimit(5, per=None, prices=Prices({"m": Price(0, 10_000)}), store=store)
+        limit = SpendLimit(1, per=None, prices=Prices({"m": Price(0, 10_000)}), store=store)
         service = FakeService(lambda request: print("sent", flush=True) or [float(pause), done])
         client = Client(service, [limit])
         async def rush():
-            with contextlib.suppress(RejectedError):
-                while await client.complete(Request("m", max_tokens=1)): pass
+            while True:
+                try:
+                    await client.complete(Request("m", max_tokens=1))
+                except RejectedError as error:
+                    if error.reason == "spend_limit":  # A busy machine may also time the store out.
+                        return
+        print(await limit.spent(), flush=True)
+        input()
         await asyncio.gather(*(rush() for _ in range(5)))
 
 asyncio.run(main(*sys.argv[1:]))
@@ -159,16 +165,16 @@ asyncio.run(main(*sys.argv[1:]))
 
 async def test_four_processes_never_pass_one_limit_and_a_killed_ones_spending_stays(place):
     def rush():
-        command, options = [sys.executable, "-c", WORKER, place], {"stdout": subprocess.PIPE}
-        with subprocess.Popen([*command, "60"], **options) as doomed:
+        commands = [[sys.executable, "-c", WORKER, place, each] for each in ["60", *["0.005"] * 4]]
+        with ready_workers(commands) as (doomed, *workers):
+            release(doomed)
             assert [doomed.stdout.readline() for _ in range(5)] == [b"sent\n"] * 5
             doomed.kill()
-        workers = [subprocess.Popen([*command, "0.005"], **options) for _ in range(4)]
-        return sum(each.communicate()[0].count(b"sent") for each in workers)
+            return run_together(workers).count(b"sent")
 
-    assert await asyncio.to_thread(rush) == 495
+    assert await asyncio.to_thread(rush) == 95
     async with opened(place) as store:
-        assert await SpendLimit(5, per=None, store=store).spent() == 5
+        assert await SpendLimit(1, per=None, store=store).spent() == 1
 
 
 async def test_spending_works_on_a_cluster(cluster):

@@ -1,6 +1,5 @@
 import asyncio
 import signal
-import subprocess
 import sys
 import time
 from collections import Counter
@@ -12,6 +11,7 @@ from svir import Client, RejectedError, Request
 from svir.layers import RateLimit, RedisStore
 from svir.testing import FakeService, check_layer
 from tests.support import REQUEST, answer, turns
+from tests.support.workers import ready_workers, run_together
 
 WORKER = """
 import asyncio, sys, time
@@ -21,27 +21,28 @@ from svir.testing import FakeService
 
 async def main():
     async with RedisStore(sys.argv[1]) as store:
-        client = Client(FakeService(lambda r: "ok"), [RateLimit(requests=50, per=1, store=store)])
-        async def call_for_ever():
-            while True:
+        limit = RateLimit(requests=20, per=1, store=store)
+        client = Client(FakeService(lambda r: "ok"), [limit])
+        async def call_three_times():
+            for _ in range(3):
                 await client.complete(Request("m"))
                 print(time.monotonic())
-        await asyncio.wait([asyncio.create_task(call_for_ever()) for _ in range(5)], timeout=8)
+        print(await limit.status(), flush=True)
+        input()
+        await asyncio.gather(*(call_three_times() for _ in range(5)))
 
 asyncio.run(main())
 """
 
 
-def test_four_processes_keep_one_limit_on_a_cluster_and_use_nearly_all_of_it(cluster):
-    command = sys.executable, "-c", WORKER
-    workers = [
-        subprocess.Popen([*command, n.url], stdout=subprocess.PIPE) for n in (cluster * 2)[:4]
-    ]
-    admitted = sorted(float(line) for each in workers for line in each.communicate()[0].split())
-    assert [worker.returncode for worker in workers] == [0] * 4
-    # A time is taken after its answer, so it may be late. Seven windows make that count for little.
-    assert sum(moment < admitted[0] + 7 for moment in admitted) >= 0.9 * 50 * 7
-    assert sum(moment < admitted[0] + 6.5 for moment in admitted) <= 50 * 7
+def test_four_processes_keep_one_limit_on_a_cluster_and_use_all_of_it(cluster):
+    commands = [[sys.executable, "-c", WORKER, node.url] for node in (cluster * 2)[:4]]
+    with ready_workers(commands) as workers:
+        began = time.monotonic()
+        admitted = sorted(map(float, run_together(workers).split()))
+    # A time is taken after its answer, so a busy machine can make it late but never early.
+    assert all(moment >= began + number // 20 for number, moment in enumerate(admitted))
+    assert len(admitted) == 60 and admitted[-1] < admitted[19] + 3  # No fourth window was needed.
 
 
 async def test_every_key_has_its_limit_on_a_cluster(cluster):
