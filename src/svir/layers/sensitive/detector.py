@@ -22,7 +22,7 @@ Detect = Mapping[str, str | re.Pattern[str]] | DetectFunction
 _MOST_WORK_ON_THE_LOOP = 16_384
 _WORK_FOR_EACH_TEXT = 64
 _HASHED_FOR_EACH_SCANNED = 32
-_REMEMBERED_BYTES = 12 * 1024 * 1024
+_REMEMBERED_BYTES = 6_400_000  # Enough for 25,000 texts.
 _BYTES_PER_MATCH = 128
 
 
