@@ -180,6 +180,28 @@ async def test_text_is_read_as_one_across_citations():
     assert result.done.parts == (Text("To [EMAIL]", citations=(cited,)), Text(" now"))
 
 
+@pytest.mark.parametrize(
+    ("piece", "interruption"),
+    [(str, thought("h" * 500)), (str, thought("h" * 9)), (thought, "h" * 9)],
+    ids=["text by long reasoning", "text by short reasoning", "reasoning by short text"],
+)
+async def test_no_part_of_an_interrupted_match_goes_out(piece, interruption):
+    guard = Guard(action="redact", hold=len(EMAIL))
+    for padding in range(1, 2 * len(EMAIL)):
+        first, rest = split_at(" " * padding + EMAIL + " ", padding + 7)
+        result = await through([guard], [piece(first), interruption, piece(rest)])
+        assert leaks(EMAIL, result.everything) == [] and "[EMAIL]" in result.everything
+
+
+@pytest.mark.parametrize("opening", [[], ["\n\n"]])
+async def test_reasoning_and_the_text_after_it_both_stream(opening):
+    script = [*opening, thought("h" * 100), "t" * 100, ServerError()]
+    result = await through([Guard(hold=10)], script)
+    assert result.reasoning == "h" * 100 and result.text.count("t") >= 80
+    result = await through([Guard(hold=10)], [*script[:-2], script[-1]])
+    assert len(result.reasoning) >= 80
+
+
 async def test_parts_with_something_between_them_are_read_both_joined_and_apart():
     joined = await through(redact(), [EMAIL[:6], thought("Hm."), EMAIL[6:] + " now"])
     assert joined.events == [Text("[EMAIL]"), thought("Hm."), Text(" now")]

@@ -4,6 +4,10 @@ All events wait in one queue, so they keep their order. When it holds `2 * hold`
 are scanned and the older half is settled: a match of up to `hold` characters that starts there is
 in the window whole. Scans happen at fixed positions in the answer, never where a piece happens to
 end, so even a detector that looks at context gives the same result however the answer is split.
+
+The end of the answer's text waits for more text, however much reasoning comes between, since a
+caller reads all the text as one. Reasoning waits for only `hold` characters of anything else, or
+it would hold back the whole answer that follows it.
 """
 
 from collections import deque
@@ -30,6 +34,11 @@ class _Run:
     start: int
     end: int
     offset: int  # Added to a position, it gives the place among all the answer's characters.
+
+
+def _may_go_on(run: _Run) -> bool:
+    """Whether a match could begin in a text's last run, and end after a long interruption."""
+    return run.source is None and not run.text.original(run.text.settled, run.end).isspace()
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,14 +103,10 @@ class HeldEvents:
         """Scan up to the next fixed position, which lies in the latest piece."""
         hold, position = self._longest, self._next_scan
         runs = [each for each in self._queue if isinstance(each, _Run)]
-        wanted = {
-            run.text: min(position - hold - run.offset, run.end)
-            for run in runs
-            if run.start + run.offset < position - hold
-        }
-        for text, end in wanted.items():
-            unseen = self._received - position if text is self._latest else 0
-            await text.settle(end, visible=text.size - unseen)
+        for text, latest in {run.text: run for run in runs}.items():
+            visible = min(latest.end, position - latest.offset)
+            is_over = latest.end + latest.offset <= position - hold and not _may_go_on(latest)
+            await text.settle(visible if is_over else visible - hold, visible=visible)
         held = position - next(
             max(run.start, run.text.settled) + run.offset
             for run in runs
