@@ -94,7 +94,7 @@ class _Watch:
         self._abort, self._waited = stream.abort, stream.waited
         self._began, self._silence, self._total = began, silence, total
         self._working_unseen = False
-        deadline = clock.Deadline(self._seconds_left, self._expire)
+        deadline = clock.Deadline(self._seconds_left(), self._expire, self._seconds_left)
         if silence:
             stream.on_event(self._saw)
         stream.on_end(lambda outcome: deadline.cancel())

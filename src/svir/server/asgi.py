@@ -76,7 +76,7 @@ class ReplySender:
             if self._ping is None or self._ping.done():
                 self._ping = self._loop.create_task(self._write_ping(ping))
             silent = 0.0
-        self._timer = Deadline.after(seconds - silent, partial(self.keep_alive, seconds, ping))
+        self._timer = Deadline(seconds - silent, partial(self.keep_alive, seconds, ping))
 
     def stop_keep_alives(self) -> None:
         if self._timer is not None:
@@ -149,7 +149,7 @@ class UntilCallerLeaves:
         if blocked is not None and blocked == blocked_before:
             self._leave()
         elif self._watcher is not None:
-            self._timer = Deadline.after(seconds, partial(self.expect_reading, seconds, blocked))
+            self._timer = Deadline(seconds, partial(self.expect_reading, seconds, blocked))
 
     async def _watch(self) -> None:
         while (await self._receive())["type"] != "http.disconnect":  # noqa: ASYNC110

@@ -75,7 +75,7 @@ class Attempt:
         With nothing to race, it needs no task of its own.
         """
         scope = CancelScope()
-        deadline = None if seconds is None else Deadline.after(seconds, scope.cancel)
+        deadline = None if seconds is None else Deadline(seconds, scope.cancel)
         try:
             return await scope.run(partial(inner.call, request), EventStream.aclose)
         finally:

@@ -43,7 +43,7 @@ class GuardedTask(Generic[T]):
         if not self.task.done():
             self._waiters.append(waiter := self.task.get_loop().create_future())
             wake = partial(wake_all, [waiter])
-            deadline = None if seconds is None else Deadline.after(seconds, wake)
+            deadline = None if seconds is None else Deadline(seconds, wake)
             try:
                 await waiter
             finally:

@@ -6,7 +6,6 @@ from contextvars import Context, copy_context
 from functools import partial
 from time import monotonic
 from typing import Any, ClassVar
-from weakref import WeakValueDictionary
 
 _PRECISION_SECONDS = 1e-6
 _SHARED_TIMER_SECONDS = 1.0
@@ -23,9 +22,9 @@ def now() -> float:
 
 
 class Deadline:
-    """Calls `expire` once `remaining()` is no longer positive.
+    """Calls `expire` after `seconds`, or later if `remaining()` is still positive by then.
 
-    Progress does not touch the timer: when it fires, it asks again and sets itself anew.
+    Progress does not touch the timer: when it fires, it asks `remaining` and sets itself anew.
 
     A timer that fires late shows that the loop was blocked, which is not the server's fault. Then
     the deadline first lets the loop read what has arrived, and waits as long again as it was late.
@@ -33,22 +32,22 @@ class Deadline:
 
     __slots__ = ("_context", "_due", "_expire", "_handle", "_loop", "_remaining", "_shared")
 
-    def __init__(self, remaining: Callable[[], float], expire: Callable[[], object]) -> None:
-        self._loop = asyncio.get_running_loop()
-        self._remaining = remaining
-        self._expire = expire
+    def __init__(
+        self,
+        seconds: float,
+        expire: Callable[[], object],
+        remaining: Callable[[], float] | None = None,
+    ) -> None:
+        self._loop = loop = asyncio.get_running_loop()
+        self._expire, self._remaining = expire, remaining
         self._context = copy_context()
-        self._due = self._loop.time() + remaining()
+        self._due = loop.time() + seconds
         self._handle: asyncio.Handle | None = None
-        self._shared = _SharedTimer.join(self)
+        self._shared = _SharedTimer.of(loop) if seconds > _SHARED_TIMER_SECONDS else None
         if self._shared is None:
             self._set_own_timer()
-
-    @classmethod
-    def after(cls, seconds: float, expire: Callable[[], object]) -> "Deadline":
-        time = asyncio.get_running_loop().time
-        due = time() + seconds
-        return cls(lambda: due - time(), expire)
+        else:
+            self._shared.deadlines[self] = None
 
     def cancel(self) -> None:
         if self._shared is not None:
@@ -74,7 +73,8 @@ class Deadline:
             self._check()
 
     def _check(self) -> None:
-        if (seconds := self._remaining()) > _PRECISION_SECONDS:
+        seconds = self._remaining() if self._remaining else self._due - self._loop.time()
+        if seconds > _PRECISION_SECONDS:
             self._due = self._loop.time() + seconds
             self._set_own_timer()
         else:
@@ -88,39 +88,35 @@ class _SharedTimer:
     and to cancel, so a deadline gets its own only if it is still wanted when this one fires.
     """
 
-    _of_loop: ClassVar["WeakValueDictionary[int, _SharedTimer]"] = WeakValueDictionary()
+    # Only the newest is remembered. If several loops take turns, they just share less.
+    _newest: ClassVar["_SharedTimer | None"] = None
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self._key = id(loop)
-        self._due = loop.time() + _SHARED_TIMER_SECONDS
-        self._deadlines: dict[Deadline, None] = {}
-        self._handle = loop.call_at(self._due, self._fire, context=Context())
-        self._of_loop[self._key] = self
+        self.deadlines: dict[Deadline, None] = {}
+        self._loop = loop
+        self._handle = loop.call_later(_SHARED_TIMER_SECONDS, self._fire, context=Context())
 
     @classmethod
-    def join(cls, deadline: Deadline) -> "_SharedTimer | None":
-        """Return the timer that now waits for the deadline, or None if it would fire too late."""
-        timer = cls._of_loop.get(id(deadline._loop))
-        if timer is None and deadline._due > deadline._loop.time() + _SHARED_TIMER_SECONDS:
-            timer = cls(deadline._loop)
-        elif timer is None or deadline._due <= timer._due:
-            return None
-        timer._deadlines[deadline] = None
+    def of(cls, loop: asyncio.AbstractEventLoop) -> "_SharedTimer":
+        timer = cls._newest
+        if timer is None or timer._loop is not loop:
+            timer = cls._newest = cls(loop)
         return timer
 
     def leave(self, deadline: Deadline) -> None:
-        del self._deadlines[deadline]
-        if not self._deadlines:
+        del self.deadlines[deadline]
+        if not self.deadlines:
             self._stop()
 
     def _fire(self) -> None:
         self._stop()
-        for deadline in self._deadlines:
+        for deadline in self.deadlines:
             deadline._set_own_timer()
 
     def _stop(self) -> None:
         self._handle.cancel()
-        self._of_loop.pop(self._key, None)
+        if _SharedTimer._newest is self:
+            _SharedTimer._newest = None
 
 
 class timeout:
@@ -135,7 +131,7 @@ class timeout:
     async def __aenter__(self) -> None:
         await self._scope.__aenter__()
         if self._seconds is not None:
-            self._deadline = Deadline.after(self._seconds, partial(self._scope.reschedule, 0))
+            self._deadline = Deadline(self._seconds, partial(self._scope.reschedule, 0))
 
     async def __aexit__(self, *exc_info: Any) -> None:
         if self._deadline is not None:

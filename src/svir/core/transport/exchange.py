@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from functools import partial
 
 from svir.core.errors import Error, TimedOutError
 from svir.core.model.completion import Completion
@@ -25,12 +26,11 @@ class IdleTimer:
         self.last_byte: float | None = self.now()  # None while the reader holds the server back.
         self._deadline = None
         if seconds is not None:
-            self._deadline = Deadline(
-                lambda: (
-                    seconds if self.last_byte is None else self.last_byte + seconds - self.now()
-                ),
-                lambda: expire(went_idle(seconds)),
-            )
+            remaining = partial(self._remaining, seconds)
+            self._deadline = Deadline(seconds, lambda: expire(went_idle(seconds)), remaining)
+
+    def _remaining(self, seconds: float) -> float:
+        return seconds if self.last_byte is None else self.last_byte + seconds - self.now()
 
     def cancel(self) -> None:
         if self._deadline is not None:
