@@ -54,7 +54,9 @@ class Broadcasts:
         self.deliver()
 
     def deliver(self) -> None:
-        for index, listener in enumerate(self._listeners if self._notes else ()):
+        if not self._notes:
+            return
+        for index, listener in enumerate(self._listeners):
             unheard, self._heard[index] = self._notes[self._heard[index] :], len(self._notes)
             for event, fields in unheard:
                 _tell(listener, event, fields)

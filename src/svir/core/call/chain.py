@@ -34,7 +34,8 @@ class Link:
         if (call := scope.call) is not None:
             channel = channel_of(stream)
             channel.belong_to(call.route.id, call.charges)
-            call.close_at_end(channel.take_hold())
+            if (hold := channel.take_hold()) is not None:
+                call.close_at_end(hold)
         return stream
 
     def _enter(self, request: Request, scope: Scope) -> Awaitable[EventStream]:

@@ -55,8 +55,7 @@ class Scope:
 
     def __init__(self, call: "Call | None", parent: "Scope | None") -> None:
         self.call, self.parent = call, parent
-        is_outermost = call is not None and (parent is None or parent.call is not call)
-        self.attempts: list[AttemptRecord] = call.attempts if call and is_outermost else []
+        self.attempts: list[AttemptRecord] = []
         self.is_past_the_layers = False
         self.service_attempt: AttemptRecord | None = None
         self.on_attempt_end: Callable[[], object] | None = None
@@ -139,6 +138,7 @@ class Call:
         """Return the call's outermost scope."""
         self.has_begun = True
         scope = self.latest_scope = Scope(self, charged_to)
+        scope.attempts = self.attempts
         return scope
 
     def charges(self) -> tuple[Charge, ...]:
@@ -185,9 +185,8 @@ def new_call_id() -> str:
 
 def marked_with(request: Request) -> Call | None:
     # A layer may pass anything to `inner`, and the service is the one to complain of that.
-    mark = request._call if isinstance(request, Request) else None
-    call = mark() if mark is not None else None
-    return call if isinstance(call, Call) else None
+    mark = getattr(request, "_call", None)
+    return mark() if type(mark) is _Mark else None
 
 
 class _Mark(weakref.ref["Call"]):

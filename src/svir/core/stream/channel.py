@@ -117,12 +117,13 @@ class Channel:
 
     def take_hold(self) -> Hold | None:
         """Record that the current task has the stream. Returns the hold if it is a new one."""
-        is_new = self.hold is None and self.outcome is None
-        if is_new:
-            self.hold = Hold(self.close, self.cleaned_up)
         if self.hold is not None:
             self.hold.take()
-        return self.hold if is_new else None
+        elif self.outcome is None:
+            self.hold = Hold(self.close, self.cleaned_up)
+            self.hold.take()
+            return self.hold
+        return None
 
     def release_hold(self) -> None:
         if self.hold is not None:

@@ -36,7 +36,9 @@ def without(report: Json, paths: Collection[tuple[str, ...]]) -> Json:
 def count(report: Any, *path: str) -> int | None:
     """The token count at a path in a usage report, if one is there."""
     for key in path:
-        report = report.get(key) if isinstance(report, dict) else None
-    if isinstance(report, float) and report.is_integer():
+        if not isinstance(report, dict):
+            return None
+        report = report.get(key)
+    if type(report) is float and report.is_integer():
         report = int(report)
     return report if type(report) is int and 0 <= report < 2**63 else None
