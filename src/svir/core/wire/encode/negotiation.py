@@ -73,7 +73,9 @@ class Negotiation:
 
     def _encode(self, repairs: Sequence[Repair]) -> tuple[Outgoing, bytes]:
         outgoing = self._write(repairs)
-        return outgoing, encode(outgoing.body)
+        # The objects of a long history would otherwise be kept until the vendor answers.
+        body, outgoing.body = encode(outgoing.body), {}
+        return outgoing, body
 
 
 def _suggestions(error: Error, sent: Outgoing, body: bytes) -> list[Repair]:
