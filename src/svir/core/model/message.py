@@ -1,5 +1,7 @@
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
+from operator import attrgetter
 from typing import Literal, Self, get_args
 
 from svir.core.errors import ConfigError
@@ -62,3 +64,7 @@ class Message(Stored):
         fields["parts"] = load_all(Part, fields["parts"], trusted)
         fields["opaque"] = load_passthrough(fields, trusted)
         return cls(**fields)
+
+
+def parts_of(messages: Iterable[Message]) -> Iterator[Part]:
+    return chain.from_iterable(map(attrgetter("parts"), messages))

@@ -217,9 +217,9 @@ class ToolCall(Part):
     opaque: Opaque | None = None
 
     def __post_init__(self) -> None:
-        expect(str, self.id, "ToolCall.id")
-        expect(str, self.name, "ToolCall.name")
-        expect(str, self.arguments, "ToolCall.arguments")
+        if not type(self.id) is type(self.name) is type(self.arguments) is str:
+            for name in ("id", "name", "arguments"):
+                expect(str, getattr(self, name), f"ToolCall.{name}")
 
     def parse(self, into: type[T], /) -> T:
         """The arguments as `into`, or `InvalidDataError`. Blank or null arguments are `{}`.
@@ -247,8 +247,9 @@ class ToolResult(Part):
     __setstate__ = restore
 
     def __post_init__(self) -> None:
-        expect(str, self.call_id, "ToolResult.call_id")
-        expect(str, self.content, "ToolResult.content")
+        if not type(self.call_id) is type(self.content) is str:
+            for name in ("call_id", "content"):
+                expect(str, getattr(self, name), f"ToolResult.{name}")
         if self.attachments != ():
             assign(self, attachments=tuple_of(Part, self.attachments, "attachments"))
             if any(

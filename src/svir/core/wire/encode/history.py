@@ -136,7 +136,9 @@ class CallIds:
         if self._answering:
             self._answering = False
             self._unanswered.clear()
-        mapped = self._mapped(id, self._uses[id] if self._unique else 0)
+        if not self._unique:  # Its result then maps alike, and need not be matched to it.
+            return self._mapped(id, 0)
+        mapped = self._mapped(id, self._uses[id])
         self._uses[id] += 1
         self._unanswered.setdefault(id, deque()).append(mapped)
         return mapped

@@ -13,7 +13,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from svir.core.model.message import Message
+from svir.core.model.message import Message, parts_of
 from svir.core.model.parts import (
     Opaque,
     Part,
@@ -88,13 +88,13 @@ def seal(opaque: Opaque | None, source: ReasoningSource, of: str | None = None) 
 
 def unsealed(request: Request) -> Request:
     """Return the request with the signed data of each envelope back on the part that it signs."""
-    if not any(type(part) is Reasoning for each in request.messages for part in each.parts):
+    if Reasoning not in map(type, parts_of(request.messages)):
         return request
     tally = Tally(_MOST_SEALED_VALUES)
     messages = [
         _unsealed(each, tally) if each.role == "assistant" else each for each in request.messages
     ]
-    parts = (part for message in messages for part in message.parts)
+    parts = parts_of(messages)
     plain = any(type(part) is Reasoning and part.text and not part.opaque for part in parts)
     return request._with_checked(
         messages=tuple(messages), send_reasoning=request.send_reasoning or plain

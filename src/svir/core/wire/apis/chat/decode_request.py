@@ -57,7 +57,7 @@ class ChatDecoder(Decoder):
             raise unsupported(node.path("role"), "use the role `tool`, which replaced `function`")
         elif role not in ("user", "tool", "system", "developer"):
             raise node.invalid("role", "must be system, developer, user, assistant or tool")
-        elif node.peek("content") is None and role != "tool":
+        elif node.data.get("content") is None and role != "tool":
             raise node.invalid("content", "is required")
         elif role == "user":
             self.add("user", self.content(node, "content", self._part), self.opaque(node))
@@ -144,11 +144,11 @@ class ChatDecoder(Decoder):
         call.data.pop("parsed_arguments", None)
         if custom:
             arguments = custom_tools.as_arguments(call.take("input", str, True))
-        elif isinstance(call.peek("arguments"), dict):
+        elif isinstance(call.data.get("arguments"), dict):
             arguments = encode(call.take("arguments", dict)).decode()
         else:
             arguments = call.take("arguments", str) or ""
-        signed = self._signature(node)
+        signed = self._signature(node) if "extra_content" in node.data else None
         opaque = self.opaque(node, custom=custom or None, extra_content=signed)
         return ToolCall(id=id, name=name, arguments=arguments, opaque=opaque)
 

@@ -96,7 +96,8 @@ class ChatEncoder(Encoder):
             if message.role == "assistant":
                 yield self._assistant(message, ids)
             elif message.role == "tool":
-                yield from (self._result(part, message, ids, attached) for part in message.parts)
+                for part in message.parts:
+                    yield self._result(part, message, ids, attached)
             elif message.parts or message.role == "user":
                 content = _content([self._part(part, message) for part in message.parts])
                 turn = self.with_passthrough_fields(message, {"content": content})

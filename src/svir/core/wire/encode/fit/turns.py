@@ -1,12 +1,12 @@
 """Fitting the conversation: its roles, its ending, and parts that came in another API's form."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 
 from svir.core.model.attachments import Image
-from svir.core.model.message import Message
+from svir.core.model.message import Message, parts_of
 from svir.core.model.parts import PASSTHROUGH, Native, Part, Text, ToolCall, ToolResult
 from svir.core.wire.common.fields import mapping
 from svir.core.wire.encode.fit.fitting import Fitting
@@ -27,20 +27,19 @@ def remove_billing_line(fit: Fitting) -> None:
 
 
 def fit_parts(fit: Fitting) -> None:
-    if any(map(_may_need_fitting, fit.request.messages)):
+    if _may_need_fitting(parts_of(fit.request.messages)):
         fit.change(messages=tuple(_with_fitted_parts(fit, each) for each in fit.request.messages))
 
 
-def _may_need_fitting(message: Message) -> bool:
-    if message.role != "assistant":
-        for part in message.parts:
-            if type(part) is Native or (type(part) is ToolResult and part.attachments):
-                return True
+def _may_need_fitting(parts: Iterable[Part]) -> bool:
+    for part in parts:
+        if type(part) is Native or (type(part) is ToolResult and part.attachments):
+            return True
     return False
 
 
 def _with_fitted_parts(fit: Fitting, message: Message) -> Message:
-    if not _may_need_fitting(message):
+    if message.role == "assistant" or not _may_need_fitting(message.parts):
         return message
     parts = [
         _fitted_result(fit, part)
