@@ -47,6 +47,10 @@ def worst_bodies() -> Iterator[tuple[str, str, dict]]:
     yield "A text of escapes", completions, chat({"role": "user", "content": '",' * (BYTES // 3)})
     image = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * BYTES}}
     yield "One large image", completions, chat({"role": "user", "content": [image]})
+    link = {"type": "image_url", "image_url": {"url": "http://a/" + "\ufdfaa\u0301\u0316" * 3000}}
+    yield "Links to normalize", completions, chat({"role": "user", "content": [link] * 4})
+    turns = [USER] * 3200 + [{"role": "user", "content": "a" * 130_000}]
+    yield "Turns that get no thread", completions, chat(*turns)
     yield "Too many values", completions, chat(junk=[[]] * (BYTES // 4))
     yield "Empty lists, dropped", completions, chat(junk=[[]] * CONTAINERS)
     yield "Empty lists, passed on", completions, chat(metadata={"a": [[]] * CONTAINERS})

@@ -7,6 +7,8 @@ from typing import TypeVar
 from weakref import WeakValueDictionary
 
 from svir.core.runtime.clock import timeout
+from svir.core.wire.serve.body import parse_body
+from svir.core.wire.serve.node import Node
 from svir.core.wire.serve.tally import count_marks
 from svir.core.wire.serve.writer import Failure
 from svir.server.asgi import CallerLeft, Receive
@@ -18,8 +20,7 @@ BODY_SECONDS = 30
 SMALL_BYTES = 64 * 1024
 
 # A body of mostly text, such as an agent's turn, is no more work than a small one that is dense.
-# The marks begin JSON values, and the escapes in a link.
-_MOSTLY_TEXT_BYTES, _MOST_MARKS, _MARKS = 256 * 1024, 10_000, b",[{%"
+_MOSTLY_TEXT_BYTES, _MOST_MARKS = 256 * 1024, 10_000
 
 # In bodies of the largest size.
 _LITTLE, _FOR_ONE_CALLER, _FOR_ALL, _WITH_THE_RESERVE = 1 / 8, 8, 12, 16
@@ -85,12 +86,20 @@ class Claim:
             self._room.take(self._caller, self.size - self._held)
             self._held = self.size
 
-    async def work_on_body(self, work: Callable[[], T], body: bytes | None = None) -> T:
-        """A large body is worked on in a thread, and a caller gets one thread at a time.
+    async def decode(self, body: bytes, interpret: Callable[[Node], T]) -> T:
+        """Parse the body and interpret it, in a thread unless it is small or mostly text."""
+        marks = count_marks(body) if SMALL_BYTES < len(body) <= _MOSTLY_TEXT_BYTES else None
 
-        Give the `body` if the work reads nothing else, since one of mostly text needs no thread.
-        """
-        if self.size <= SMALL_BYTES or (body is not None and _is_mostly_text(body)):
+        def work() -> T:
+            return interpret(parse_body(body, self._room.max_body, marks))
+
+        if marks is not None and marks <= _MOST_MARKS:
+            return work()
+        return await self.work_on_body(work)
+
+    async def work_on_body(self, work: Callable[[], T]) -> T:
+        """A large body is worked on in a thread, and a caller gets one thread at a time."""
+        if self.size <= SMALL_BYTES:
             return work()
         async with self._room.lock_for(self._caller):
             return await asyncio.to_thread(work)
@@ -99,10 +108,6 @@ class Claim:
         if self._held:
             self._room.give_back(self._caller, self._held)
             self._held = 0
-
-
-def _is_mostly_text(body: bytes) -> bool:
-    return len(body) <= _MOSTLY_TEXT_BYTES and count_marks(body, _MARKS) <= _MOST_MARKS
 
 
 async def read_body(receive: Receive, claim: Claim) -> bytes:

@@ -13,7 +13,6 @@ from svir import Client, Error, EventStream, Outcome, Request, Response, Route, 
 from svir.core.call.scope import Call, new_call_id
 from svir.core.wire.apis.registry import ServedApi
 from svir.core.wire.common.fields import names_for_a_note
-from svir.core.wire.serve.body import parse_body
 from svir.core.wire.serve.node import Node
 from svir.core.wire.serve.writer import Failure, Writer
 from svir.server.asgi import AsgiMessage, Receive, ReplySender, Send, UntilCallerLeaves
@@ -99,8 +98,7 @@ class Exchange:
         if declared.isdigit() and (len(declared) > 18 or int(declared) > limit):
             raise too_large(limit)
         self.claim.identify = partial(_caller, self.context, self.headers)
-        body = await read_body(self._receive, self.claim)
-        return await self.claim.work_on_body(lambda: interpret(parse_body(body, limit)), body)
+        return await self.claim.decode(await read_body(self._receive, self.claim), interpret)
 
     def passed_headers(self) -> dict[str, str]:
         betas = self.headers.get(b"anthropic-beta", b"")

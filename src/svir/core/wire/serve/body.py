@@ -15,8 +15,11 @@ from svir.core.wire.serve.tally import Tally, most_values
 _LARGE_BYTES = 64 * 1024
 
 
-def parse_body(body: object, limit: int) -> Node:
-    """Return a copy of the body that a decoder may take apart. `limit` is in bytes."""
+def parse_body(body: object, limit: int, marks: int | None = None) -> Node:
+    """Return a copy of the body that a decoder may take apart.
+
+    `limit` is in bytes, and `marks` is the body's `count_marks`, if that is known.
+    """
     try:
         if not isinstance(body, str | bytes | bytearray):
             body = msgspec.json.encode(body, enc_hook=_plain)
@@ -24,7 +27,7 @@ def parse_body(body: object, limit: int) -> Node:
         if len(data) > limit:
             raise InvalidDataError(f"The body is over {limit >> 20} MiB.", sent=False)
         tally = Tally(most_values(limit))
-        tally.add_json(data)
+        tally.add_json(data, marks)
         node = Node(_decoded(data.removeprefix(b"\xef\xbb\xbf")))
         node.tally = tally
         return node

@@ -13,6 +13,7 @@ MAX_VALUES = 200_000  # For each 32 MiB that a body may have.
 
 _WEIGHT_OF_A_CONTAINER = 3  # Each list and object also lengthens the cycle collector's pauses.
 _BLOCK_BYTES = 64 * 1024  # Other threads can run between blocks.
+_NOT_MARKS = bytes(set(range(256)) - set(b",[{%"))
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'",[{'))
 
 
@@ -27,15 +28,15 @@ class Tally:
         self._values = 0  # The exact count so far, plus an upper bound for each uncounted text.
         self._uncounted: list[tuple[str | bytes | bytearray, int]] = []
 
-    def add_json(self, text: str | bytes | bytearray) -> None:
+    def add_json(self, text: str | bytes | bytearray, marks: int | None = None) -> None:
         """Count the values in a JSON text, and raise `InvalidDataError` if there are too many.
 
         The length of a text bounds its count, so most bodies are never looked at. For a longer
-        one, its commas and brackets give a closer bound, and nearly all others stop there.
+        one, `count_marks` gives a closer bound. Pass that as `marks` if it is known already.
         """
         bound = len(text) * _WEIGHT_OF_A_CONTAINER // 2  # A list takes two characters.
         if bound > self._limit:
-            bound = count_marks(_as_bytes(text), b",[{") * _WEIGHT_OF_A_CONTAINER
+            bound = (marks or count_marks(_as_bytes(text))) * _WEIGHT_OF_A_CONTAINER
         self._uncounted.append((text, bound))
         self._values += bound
         while self._values > self._limit and self._uncounted:
@@ -67,13 +68,10 @@ def _as_bytes(text: str | bytes | bytearray) -> bytes | bytearray:
     return text.encode(errors="replace") if isinstance(text, str) else text
 
 
-def count_marks(data: bytes | bytearray, marks: bytes) -> int:
-    """Count these characters. Where they are rare, `replace` finds them far faster than `count`."""
-    found = 0
-    for start in range(0, len(data), _BLOCK_BYTES):
-        block = data[start : start + _BLOCK_BYTES]
-        found += sum(len(block) - len(block.replace(bytes([mark]), b"")) for mark in marks)
-    return found
+def count_marks(data: bytes | bytearray) -> int:
+    """Count the characters that may begin a JSON value or an escape in a URL, even in strings."""
+    blocks = (data[start : start + _BLOCK_BYTES] for start in range(0, len(data), _BLOCK_BYTES))
+    return sum(len(block.translate(None, _NOT_MARKS)) for block in blocks)
 
 
 def _structure(data: bytes | bytearray) -> Iterator[bytes]:
