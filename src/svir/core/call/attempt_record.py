@@ -167,5 +167,8 @@ class AttemptRecord:
             return True
         if not isinstance(done, Completion):
             return self._was_relaying
-        # Only a completion that has come out of a client has charges.
-        return bool(done.charges) or (not usage and (self._was_relaying or self.was_passed_on))
+        # Only a completion that has come out of a client has charges. They are counted here only
+        # if that client's call was made for this attempt.
+        return bool(done.charges and self._calls) or (
+            not usage and (self._was_relaying or self.was_passed_on)
+        )

@@ -31,7 +31,8 @@ class OpenCalls:
         self, chain: Service, request: Request, endpoint: str | None, provider: str | None
     ) -> EventStream:
         """Pass a request through the layers, as a new call or as part of the one it belongs to."""
-        outer, call = current_scope.get(), Call.of(request)
+        call = Call.of(request)
+        outer = _scope_around(request, call)
         # A layer's background task may still be passing on the request of a call that has ended.
         is_outers = outer is not None and outer.call and outer.call is marked_with(request)
         charged_to = (
@@ -192,6 +193,22 @@ class _OpenCall:
         if self._lists:
             self._waiters.append(waiter := self.loop.create_future())
             await waiter
+
+
+def _scope_around(request: Request, call: Call | None) -> Scope | None:
+    """Return the scope that a request comes from, which is not always the running task's.
+
+    A worker task keeps the scope of the call that started it, while it serves later calls too.
+    """
+    scope = current_scope.get()
+    if scope is not None and scope.call is marked_with(request):
+        return scope
+    if call is not None and (latest := call.latest_scope) is not None:
+        is_in_a_service = latest.service_attempt and not latest.service_attempt.has_ended
+        return latest if is_in_a_service else None
+    if scope is None or scope.call is None or scope.call.is_running:
+        return scope
+    return None if scope.service_attempt and scope.service_attempt.has_ended else scope
 
 
 def _is_streamed(charged_to: Scope | None) -> bool:
