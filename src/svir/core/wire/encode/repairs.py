@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from svir.core.errors import Error
+from svir.core.wire.common.fields import mapping
 from svir.core.wire.encode.fit.fitting import OPTIONS_WITHIN_FIELDS, Fitting
 from svir.core.wire.encode.fit.settings import HIGHEST_TEMPERATURE
 from svir.core.wire.encode.models.profile import (
@@ -123,6 +124,7 @@ _HAS_A_CONDITION = (
     r"\b(when|while|unless|if|together|both|combination|mode|tools with)\b"
     r"|\bwith \W?(thinking|reasoning|tools|function|response|stream)"
 )
+_COLUMNS_WITHOUT_A_CONDITION = ("forced_tools", "formats", "takes_prefill", "system_turns")
 _NAMES_A_PART = r"\w\[\d+\]|[a-z][./]\d+[./:]"
 _NAMES_THE_LIMIT = r"max\w{0,12}tokens|maximum tokens"
 _HIGHEST = (
@@ -176,7 +178,10 @@ class Refusal:
         yield from self._for_signatures()
         for words, column, value in _ABOUT_THE_MODEL:
             if found := self._says(words):
-                yield Repair(column, value, is_lasting=not self._was_sent(found[0]))
+                # A condition beside these words, such as "when thinking", limits them to this call.
+                has_condition = re.search(_HAS_A_CONDITION, self._said.replace(found[0], " "))
+                is_conditional = has_condition and column in _COLUMNS_WITHOUT_A_CONDITION
+                yield Repair(column, value, not (is_conditional or self._was_sent(found[0])))
         yield from self._for_betas()
         yield from self._for_max_tokens()
         yield from self._for_thinking()
@@ -238,7 +243,8 @@ class Refusal:
         if not re.search(_NAMES_THE_LIMIT, self._said):
             return
         is_lasting = self._is_unconditional and not re.search(
-            r"budget|\b(input|prompt|remaining|afford)\b", self._said
+            r"budget|\b(inputs?|prompt|messages|remaining|left|available|afford|this request)\b",
+            self._said,
         )
         if "budget" not in self._said and (found := self._says(_HIGHEST)):
             most = int(next(filter(None, found.groups()))) - ("exclusive" in found[0])
@@ -290,6 +296,9 @@ class Refusal:
             if found and name not in self._fit.request.extra:
                 is_only_ours = self._body.count(found[0].encode()) <= 1
                 is_lasting = is_only_ours and name not in self._fit.fields
+                # A caller chooses the summary, so an error that names its value is about that.
+                chosen = mapping(self._fit.fields.get("reasoning")).get(name)
+                is_lasting &= chosen is None or str(chosen).lower()[:20] not in self._said
                 is_lasting = is_lasting or self._says_the_model_lacks(name)
                 yield Repair("unknown_fields", frozenset([field_key(name)]), is_lasting)
         first, other = self._profile.max_tokens_fields
