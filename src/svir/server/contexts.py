@@ -61,6 +61,9 @@ def _fields_of(value: Any) -> Mapping[str, object]:
             return {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.compare}
         if names := getattr(kind, "__struct_fields__", None):
             return {name: getattr(value, name) for name in names}
-        if fields := getattr(value, "__dict__", None):
-            return dict(fields)
+        # Slots count too. pydantic keeps a model's extra and private fields in them.
+        state: Any = object.__getstate__(value)
+        fields, slots = state if isinstance(state, tuple) else (state, None)
+        if fields or slots:
+            return {**(fields or {}), **(slots or {})}
     raise NotComparable(f"a {kind.__name__}")
