@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+import re
 import traceback
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -10,6 +11,8 @@ from svir.core.errors import ConfigError
 from svir.core.reply_headers import reply_headers
 from svir.core.runtime.forks import PerProcess
 from svir.core.runtime.threads import Threads
+
+_LONG_WORD = re.compile(r"[A-Za-z0-9]{8,}")
 
 logger = logging.getLogger("svir.server")
 
@@ -32,8 +35,12 @@ class Hook:
     def log_failure(self, error: Exception, secrets: Iterable[str] = ()) -> None:
         """Log the traceback as text, since the frames' variables and the message may hold a key."""
         text = "".join(traceback.format_exception(error))
-        for secret in filter(None, secrets):
+        secrets = [each for each in secrets if each]
+        for secret in secrets:
             text = text.replace(secret, "[redacted]")
+        # The function may quote only a part, such as one cookie or a key without its prefix.
+        pieces = {piece for each in secrets for piece in _LONG_WORD.findall(each)}
+        text = _LONG_WORD.sub(lambda word: "[redacted]" if word[0] in pieces else word[0], text)
         call_id = (reply_headers.get() or {}).get("x-svir-call-id")
         message = "The gateway's `%s` failed (call_id=%s).\n%s"
         logger.error(message, self._name, call_id, text, extra={"call_id": call_id})
