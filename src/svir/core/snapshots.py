@@ -20,7 +20,10 @@ def snapshot_of(part: object) -> Snapshot:
     A service that is itself a stack returns a list, which stands in its place.
     """
     describe = getattr(part, "snapshot", None)
-    own = describe() if callable(describe) else None
+    try:
+        own = describe() if callable(describe) else None
+    except Exception as error:  # One layer's fault must not hide the state of all the others.
+        own = {"error": type(error).__name__}
     if isinstance(own, list):
         return own
     state = LayerState({"layer": name_of(part), **(own if isinstance(own, Mapping) else {})})
