@@ -197,6 +197,11 @@ async def test_a_store_that_fails_or_stalls_costs_only_the_calls_that_need_it(
     assert (notes, clock()) == (["store_unavailable"], 10 if seconds else 0)
 
 
+async def test_a_turn_that_is_larger_than_the_store_is_not_said_to_be_stored():
+    async with asking(echo(), MemoryStore(max_bytes=2000)) as ask:
+        assert [(await ask("tide " * count))["store"] for count in (1, 1000)] == [True, False]
+
+
 async def test_without_a_store_an_id_is_refused_by_name_and_tokens_are_still_counted():
     async with asking(echo(), None) as ask:
         assert "previous_response_id" in (await ask(after="resp_0"))["error"]["message"]

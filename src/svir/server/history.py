@@ -9,16 +9,13 @@ import asyncio
 import time
 from collections.abc import Callable
 from hashlib import sha256
-from typing import TYPE_CHECKING
 
 import msgspec
 
 from svir.core.errors import ConfigError
+from svir.layers import KeyValueStore, MemoryStore
 from svir.server.contexts import digest_of
 from svir.server.keys import Context
-
-if TYPE_CHECKING:
-    from svir.layers import KeyValueStore
 
 _VERSION = 1
 _LIFE_SECONDS = 30 * 86_400
@@ -27,7 +24,7 @@ _EARLIER_IDS = 16  # A turn names so many of those before it, so that they can b
 
 
 class StoreFailed(Exception):
-    """The store raised or was too slow. The message is the name of the error's class."""
+    """The store raised or was too slow. The message names the cause, and quotes no error."""
 
 
 class Turn(msgspec.Struct):
@@ -47,7 +44,7 @@ class Turn(msgspec.Struct):
 
 
 class History:
-    def __init__(self, store: "KeyValueStore") -> None:
+    def __init__(self, store: KeyValueStore) -> None:
         if not all(callable(getattr(store, name, None)) for name in ("get", "put")):
             raise ConfigError(
                 "history must be a store, such as MemoryStore() or SqliteStore(path)."
@@ -86,6 +83,9 @@ class History:
                 await self._store.put(key, entry, max(expires - now, 1))
         except Exception as error:
             raise StoreFailed(type(error).__name__) from None
+        # A MemoryStore does not raise for an entry that is larger than all of it.
+        if isinstance(self._store, MemoryStore) and await self._store.get(key) is None:
+            raise StoreFailed("the turn is larger than the store")
 
     async def _get_all(self, keys: list[str], deadline: float) -> list[bytes | None]:
         try:

@@ -19,7 +19,7 @@ from svir import (
 from tests.support import REQUEST, ROOT
 from tests.support.bodies import BODIES
 
-RIDING = Opaque(api="chat", provider="openai", data={"members": {"name": "ann"}})
+PASSTHROUGH = Opaque(api="chat", provider="openai", data={"members": {"name": "ann"}})
 GIF = Image.from_bytes(b"GIF89a", "image/gif")
 
 
@@ -39,10 +39,10 @@ UNSAFE = [
     result(Image.from_path("/etc/passwd")),
     REQUEST.replace(tools=[Tool.native("chat", {"type": "search"})]),
     REQUEST.replace(tool_choice=Tool.native("chat", {"type": "search"})),
-    REQUEST.replace(opaque=RIDING),
-    REQUEST.message(Message(role="user", parts=[], opaque=RIDING)),
-    REQUEST.user(Text("Hi", opaque=RIDING)),
-    REQUEST.user(Image(url="https://example.com", opaque=RIDING)),
+    REQUEST.replace(opaque=PASSTHROUGH),
+    REQUEST.message(Message(role="user", parts=[], opaque=PASSTHROUGH)),
+    REQUEST.user(Text("Hi", opaque=PASSTHROUGH)),
+    REQUEST.user(Image(url="https://example.com", opaque=PASSTHROUGH)),
 ]
 
 

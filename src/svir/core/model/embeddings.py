@@ -69,7 +69,7 @@ def check_numbers(vectors: Iterable[Sequence[float]]) -> None:
 
 
 def joined(answers: Sequence[Completion]) -> Completion:
-    """Those of several batches as one."""
+    """Join the answers to several batches into one."""
     if len(answers) == 1:
         return answers[0]
     usages = [each.usage for each in answers if each.usage]

@@ -65,7 +65,7 @@ class Block:
 
     @property
     def envelope(self) -> str | None:
-        """Its signed data, sealed for a caller of another API to send back.
+        """The signed data, sealed for a caller of another API to send back.
 
         DeepSeek wants its unsigned reasoning back too, under the field that it came in.
         """

@@ -58,7 +58,7 @@ class Profile:
     thinking_off: Mapping[str, Any] | None = None
     """Fields that stand for the effort "none", where that is not one of its efforts."""
     is_claude: bool = False
-    """It thinks only if `thinking` says so, and enforces only Anthropic's subset of JSON Schema."""
+    """Whether it thinks only if `thinking` says so, and enforces only Anthropic's schemas."""
 
     # Tools and schemas.
 
