@@ -20,4 +20,7 @@ def make_time_virtual(turn_seconds: float = 0.0) -> Callable[[], float]:
         return ready
 
     loop._selector.select, loop.time = jump, lambda: now
+    # From Python 3.12 a closing loop joins its threads with a timeout, which would pass at once.
+    join_threads = loop.shutdown_default_executor
+    loop.shutdown_default_executor = lambda timeout=None: join_threads()
     return lambda: round(now - began, 3)
