@@ -17,6 +17,7 @@ from benchmarks.gateways import GATEWAYS
 from benchmarks.server import PIECE, allow_many_sockets
 
 BASELINE, ROUNDS, AT_ONCE, OPEN_STREAMS = "TensorZero", 9, 8, 2000
+HEADERS = {"authorization": "Bearer sk-key", "content-type": "application/json"}
 SHORT = {"messages": [{"role": "user", "content": "Why are there two tides a day?"}]}
 STREAM = {"stream": True, "stream_options": {"include_usage": True}}
 # Each is: the body, the upstream's "TOKENS:GAP_MS", and the calls in a sample.
@@ -73,9 +74,8 @@ class Running:
 
 async def measure(gateways: list[Running]) -> tuple[dict[str, dict[str, list[float]]], int]:
     runs = {each.name: {work: [] for work in WORK} for each in gateways}
-    headers = {"authorization": "Bearer sk-key", "content-type": "application/json"}
     async with aiohttp.ClientSession(
-        headers=headers, connector=aiohttp.TCPConnector(limit=0)
+        headers=HEADERS, connector=aiohttp.TCPConnector(limit=0)
     ) as http:
         for work in WORK:
             for number in range(ROUNDS + 1):

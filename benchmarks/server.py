@@ -1,4 +1,7 @@
-"""A model's server that does as little as it can. The model's name is "TOKENS:GAP_MS"."""
+"""A model's server that does as little as it can.
+
+The model's name is "TOKENS:GAP_MS". With ":stamped" after it, each token is the time of its write.
+"""
 
 import asyncio
 import base64
@@ -9,6 +12,7 @@ import resource
 import ssl
 import struct
 import sys
+import time
 from collections.abc import Callable
 
 PIECE = " tide"
@@ -38,6 +42,10 @@ def choice(finish: str | None = None, **delta: str) -> list:
 HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
 OPENING = HEAD + event(choice(role="assistant", content=""))
 TOKEN = event(choice(content=PIECE))
+
+
+def stamped_token() -> bytes:
+    return event(choice(content=str(time.monotonic_ns())))
 
 
 def closing(tokens: int) -> bytes:
@@ -120,7 +128,8 @@ async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> N
                 writer.write(vectors(len(request["input"])))
                 continue
             in_path = re.search(rb"/(models?)/(\d+)(?::|%3a)(\d+)", head)
-            tokens, gap = map(int, in_path.groups()[1:] if in_path else request["model"].split(":"))
+            model = in_path.groups()[1:] if in_path else request["model"].split(":")
+            tokens, gap, is_stamped = int(model[0]), int(model[1]), "stamped" in model
             if not (in_path or request.get("stream")):
                 if gap:
                     await asyncio.sleep(tokens * gap / 1000)
@@ -132,7 +141,7 @@ async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> N
                 continue
             writer.write(opening)
             for _ in range(tokens):
-                writer.write(token)
+                writer.write(stamped_token() if is_stamped else token)
                 await writer.drain()
                 await asyncio.sleep(gap / 1000)
             writer.write(close(tokens))
