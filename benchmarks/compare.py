@@ -9,7 +9,7 @@ import random
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from statistics import median, quantiles
@@ -65,15 +65,15 @@ def sample(name: str, worker: subprocess.Popen[str], work: str) -> float:
     sys.exit(f"{name} failed with status {worker.wait()}.")
 
 
-def measure(names: list[str]) -> Runs:
-    runs: Runs = {name: {work: [] for work in ROUNDS} for name in names}
+def measure(names: list[str], works: Collection[str] = ROUNDS) -> Runs:
+    runs: Runs = {name: {work: [] for work in works} for name in names}
     with server() as url, ExitStack() as stack:
         workers = {name: stack.enter_context(running("worker", name, url)) for name in names}
         for name, worker in workers.items():
             sample(name, worker, "calls")  # To warm it up.
-        for work, rounds in ROUNDS.items():
-            print(f"{work}: {rounds} rounds", file=sys.stderr)
-            for number in range(rounds):
+        for work in works:
+            print(f"{work}: {ROUNDS[work]} rounds", file=sys.stderr)
+            for number in range(ROUNDS[work]):
                 for name in random.Random(number).sample(names, len(names)):
                     runs[name][work].append(sample(name, workers[name], work))
     return runs
@@ -83,12 +83,17 @@ def shares(runs: Runs, name: str, work: str) -> list[float]:
     return [own / base for own, base in zip(runs[name][work], runs[BASELINE][work], strict=True)]
 
 
+def titles_in(runs: Runs) -> dict[str, str]:
+    return {work: title for work, title in TITLES.items() if work in runs[BASELINE]}
+
+
 def table(runs: Runs) -> Iterator[str]:
-    yield f"| Client | {' | '.join(TITLES.values())} | Peak memory |"
-    yield "|---" * (len(TITLES) + 2) + "|"
+    titles = titles_in(runs)
+    yield f"| Client | {' | '.join(titles.values())} | Peak memory |"
+    yield "|---" * (len(titles) + 2) + "|"
     for name, samples in runs.items():
         cells = []
-        for work in TITLES:
+        for work in titles:
             low, middle, high = quantiles(shares(runs, name, work), method="inclusive")
             if name == BASELINE:
                 cells.append(f"1 = {median(samples[work]) * 1000:,.1f} ms")
@@ -101,9 +106,9 @@ def draw(runs: Runs, path: Path) -> None:
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(13, 3.6), layout="constrained")
-    names = list(runs)[::-1]
+    names, titles = list(runs)[::-1], titles_in(runs)
     colours = ["#1f6feb" if name.startswith("svir") else "#b0b7c0" for name in names]
-    for axes, work in zip(figure.subplots(1, len(TITLES), sharey=True), TITLES, strict=True):
+    for axes, work in zip(figure.subplots(1, len(titles), sharey=True), titles, strict=True):
         values = [median(shares(runs, name, work)) for name in names]
         axes.bar_label(axes.barh(names, values, color=colours), fmt="%.2f", padding=2)
         axes.set(title=TITLES[work], xlim=(0, max(values) * 1.25), xticks=[])
@@ -115,9 +120,11 @@ def draw(runs: Runs, path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", default=[""], help="parts of contenders' names")
+    parser.add_argument("--work", nargs="+", default=[*ROUNDS], choices=TITLES)
     parser.add_argument("--chart", type=Path, help="where to save the chart")
     options = parser.parse_args()
-    runs = measure([n for n in CONTENDERS if n == BASELINE or any(p in n for p in options.only)])
+    names = [n for n in CONTENDERS if n == BASELINE or any(p in n for p in options.only)]
+    runs = measure(names, [work for work in ROUNDS if work in (*options.work, "memory")])
     print("\n".join(table(runs)))
     if options.chart:
         draw(runs, options.chart)

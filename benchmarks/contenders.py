@@ -1,5 +1,6 @@
 """Each contender: what it imports, and how it streams one answer, as its own manual teaches."""
 
+import gc
 import json
 import os
 from collections.abc import Awaitable, Callable
@@ -32,6 +33,13 @@ def with_svir(url: str, engine: str, *, api: str = "openai", recording: bool = F
         async with client.stream(Request(model).user(PROMPT)) as stream:
             return "".join([event.text async for event in stream if isinstance(event, Text)])
 
+    return ask
+
+
+def with_a_tuned_collector(url: str) -> Ask:
+    ask = with_svir(url, "aiohttp")
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 20)
     return ask
 
 
@@ -135,6 +143,7 @@ CONTENDERS: dict[str, tuple[str, Callable[[str], Ask]]] = {
     "svir, httpx": (SVIR, partial(with_svir, engine="httpx")),
     "svir, aiohttp": (SVIR, partial(with_svir, engine="aiohttp")),
     "svir, aiohttp, spans recorded": (SVIR, partial(with_svir, engine="aiohttp", recording=True)),
+    "svir, aiohttp, collector tuned": (SVIR, with_a_tuned_collector),
     BASELINE: ("openai", with_openai),
     "openai SDK, aiohttp": ("openai", partial(with_openai, aiohttp=True)),
     "pydantic-ai": ("pydantic_ai.direct, pydantic_ai.models.openai", with_pydantic_ai),

@@ -98,6 +98,7 @@ async def test_any_other_native_tool_or_part_gets_a_400_unless_it_is_allowed(api
         ("gs://b/a", False),
         ("https://Generative%6Canguage.googleapis.com/v1beta/files/a", False),
         ("https://generativelanguage.mtls.googleapis.com/v1beta/files/a", False),
+        pytest.param("https://example.com/a" + "\u0301\u0316" * 30_000, True, id="accents"),
         ("https://\uff47enerative\u00adlanguage\u3002googleapis.com/v1beta/files/a", False),
     ],
 )
