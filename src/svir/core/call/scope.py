@@ -50,13 +50,14 @@ class Scope:
     """
 
     __slots__ = (
-        "attempts", "call", "is_past_the_layers", "on_attempt_end", "parent", "service_attempt",
+        "attempts", "call", "is_outermost", "is_past_the_layers", "on_attempt_end", "parent",
+        "service_attempt",
     )  # fmt: skip
 
     def __init__(self, call: "Call | None", parent: "Scope | None") -> None:
         self.call, self.parent = call, parent
         self.attempts: list[AttemptRecord] = []
-        self.is_past_the_layers = False
+        self.is_outermost = self.is_past_the_layers = False
         self.service_attempt: AttemptRecord | None = None
         self.on_attempt_end: Callable[[], object] | None = None
 
@@ -81,13 +82,14 @@ class Scope:
         scope: Scope | None = self
         while scope is not None:
             scope.attempts.append(attempt)
+            if scope.is_outermost and scope.call is not None:
+                scope.call.update_route()
             scope = scope.parent
-        self.attempt_changed()
 
     def attempt_changed(self, *, has_ended: bool = False) -> None:
         scope: Scope | None = self
         while scope is not None:
-            if scope.call is not None and scope.attempts is scope.call.attempts:
+            if scope.is_outermost and scope.call is not None:
                 scope.call.update_route()
             if has_ended and scope.on_attempt_end is not None:
                 scope.on_attempt_end()
@@ -138,7 +140,7 @@ class Call:
         """Return the call's outermost scope."""
         self.has_begun = True
         scope = self.latest_scope = Scope(self, charged_to)
-        scope.attempts = self.attempts
+        scope.attempts, scope.is_outermost = self.attempts, True
         return scope
 
     def charges(self) -> tuple[Charge, ...]:

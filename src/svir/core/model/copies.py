@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
+from itertools import repeat
 from operator import attrgetter
 from typing import Any, TypeVar
 
@@ -21,8 +22,8 @@ def unchecked_copy(value: T, **changes: object) -> T:
     if hasattr(value, "__dict__"):  # A user's subclass.
         vars(copy).update(vars(value))
     names, values_of = _fields(kind)
-    for name, field in zip(names, values_of(value), strict=True):
-        _set(copy, name, field)
+    # A loop in Python takes twice as long, and every call copies its request and its completion.
+    list(map(_set, repeat(copy), names, values_of(value)))
     for name, field in changes.items():
         _set(copy, name, field)
     return copy

@@ -3,7 +3,6 @@
 import asyncio
 import contextvars
 import inspect
-from collections import deque
 from collections.abc import Awaitable, Callable
 from functools import partial
 
@@ -19,7 +18,7 @@ class EndCallbacks:
     def __init__(self) -> None:
         self.task: asyncio.Task[None] | None = None
         self.finalizers: list[Callable[[], object]] = []
-        self._queue: deque[tuple[EndCallback, contextvars.Context]] = deque()
+        self._queue: list[tuple[EndCallback, contextvars.Context]] = []
         self._pending: tuple[Awaitable[object], contextvars.Context] | None = None
 
     def add(self, callback: EndCallback) -> None:
@@ -28,7 +27,7 @@ class EndCallbacks:
     def run_plain(self, outcome: Outcome) -> bool:
         """Run the callbacks until one has to be awaited. Returns whether all have run."""
         while self._queue and self._pending is None:
-            callback, context = self._queue.popleft()
+            callback, context = self._queue.pop(0)
             try:
                 result = context.run(callback, outcome)
             except (Exception, asyncio.CancelledError) as error:

@@ -84,7 +84,8 @@ class _CallLog:
             self._bound["operation"] = request.operation
         if (span := trace.get_current_span().get_span_context()).is_valid:
             self._bound |= {"trace_id": f"{span.trace_id:032x}", "span_id": f"{span.span_id:016x}"}
-        self._write("debug", "call started", {})
+        self._bound.pop("event", None)
+        self._logger.debug("call started", **self._bound)
 
     def noted(self, event: str, fields: Mapping[str, object]) -> None:
         self._write("info", event, {name: _cut(value) for name, value in fields.items()})

@@ -75,8 +75,9 @@ class Node:
         return [Node(item, self, name, index) for index, item in enumerate(items)]
 
     def strings(self, name: str) -> list[str]:
-        value = self.data.pop(name, None)
-        items = [value] if type(value) is str else [] if value is None else value
+        if (value := self.data.pop(name, None)) is None:
+            return []
+        items = [value] if type(value) is str else value
         if type(items) is not list or not {str}.issuperset(map(type, items)):
             raise self.invalid(name, "must be a string or a list of strings")
         return list(filter(None, items))

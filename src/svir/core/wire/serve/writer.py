@@ -352,7 +352,7 @@ class Writer(ABC):
             if (value := usage.extra.get(name)) is not None
         }
         for name, path in paths.items():
-            value = counts.get(name, getattr(usage, name))
+            value = counts[name] if name in counts else getattr(usage, name)
             if value is None and not self.verbatim:
                 value = usage.input + usage.output if name == "total" else 0
             if value is not None and len(path) == 1:

@@ -55,37 +55,34 @@ class ChatReader(Reader):
         self._keeper: Draft | None = None
         self._extras = Extras()
         self._annotations: list[Any] = []
-        self._first = True
+        self._has_had_a_choice = False
 
     def _read_event(self, data: Data) -> None:
-        self._read_chunk(self._decode(data, CHUNK), data)
-
-    def _read_document(self, data: Data) -> None:
-        chunk = self._decode(data, CHUNK)
-        self._read_chunk(chunk, data)
-        if not chunk.choices:
-            raise not_this_api("JSON, but not a chat completion", data)
-
-    def _read_chunk(self, chunk: Chunk, data: Data) -> None:
-        builder = self.builder
+        builder, chunk = self.builder, self._decode(data, CHUNK)
         if not builder.id and isinstance(chunk.id, str):
             builder.id = chunk.id
         if not builder.model and isinstance(chunk.model, str):
             builder.model = chunk.model
         if chunk.usage:
             self._read_usage(chunk.usage)
+        choices = chunk.choices
         # Reading every chunk whole would slow each token. Servers put the rest in these.
-        if self._first or not chunk.choices or chunk.choices[0].finish_reason:
-            self._first = not chunk.choices and self._first
+        if not (self._has_had_a_choice and choices) or choices[0].finish_reason:
+            self._has_had_a_choice |= bool(choices)
             self._extras.add_chunk(self._fields(data))
-        if chunk.choices:
-            if len(chunk.choices) > 1 or chunk.choices[0].index:
+        if choices:
+            if len(choices) > 1 or choices[0].index:
                 raise UnsupportedError(
                     "The response has a second choice, and svir reads one. Take `n` out of `extra`."
                 )
-            self._read_choice(chunk.choices[0], chunk)
+            self._read_choice(choices[0], chunk)
         if chunk.error or chunk.object == "error" or chunk.type == "error":
             raise error_in_stream(data)
+
+    def _read_document(self, data: Data) -> None:
+        self._read_event(data)
+        if not self._has_had_a_choice:
+            raise not_this_api("JSON, but not a chat completion", data)
 
     def _read_choice(self, choice: Choice, chunk: Chunk) -> None:
         if choice.usage:

@@ -1,11 +1,12 @@
 """The fields of a chat completion that svir has no field for."""
 
+from itertools import filterfalse
 from typing import Any
 
 from svir.core.model.values import Json
 
-_OF_THE_CHUNK = ("id", "model", "object", "choices", "usage", "error", "obfuscation", "p")
-_OF_THE_CHOICE = ("index", "delta", "message", "finish_reason", "logprobs", "usage", "text")
+_OF_THE_CHUNK = {"id", "model", "object", "choices", "usage", "error", "obfuscation", "p"}
+_OF_THE_CHOICE = {"index", "delta", "message", "finish_reason", "logprobs", "usage", "text"}
 _GROWING_TEXTS = ("data", "transcript")
 
 
@@ -17,7 +18,9 @@ class Extras:
     def add_chunk(self, chunk: Json) -> None:
         choice = (chunk.get("choices") or [{}])[0]
         for fields, known in ((choice, _OF_THE_CHOICE), (chunk, _OF_THE_CHUNK)):
-            self._fields |= {k: v for k, v in fields.items() if v is not None and k not in known}
+            for name in filterfalse(known.__contains__, fields):
+                if fields[name] is not None:
+                    self._fields[name] = fields[name]
 
     def add(self, name: str, piece: object) -> None:
         """A piece of a field that grows with the answer."""
