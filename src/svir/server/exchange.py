@@ -3,18 +3,32 @@
 import asyncio
 import logging
 import re
+import secrets
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from contextvars import Context as Variables
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
-from svir import Client, Error, EventStream, Outcome, Request, Response, Route, Service
-from svir.core.call.scope import Call, new_call_id
+from svir import (
+    Client,
+    Error,
+    EventStream,
+    Outcome,
+    Request,
+    Response,
+    Route,
+    Service,
+    current_route,
+    layer,
+)
 from svir.core.wire.apis.registry import ServedApi
 from svir.core.wire.common.fields import names_for_a_note
 from svir.core.wire.serve.node import Node
 from svir.core.wire.serve.writer import Failure, Writer
+from svir.layers import broadcast_note
 from svir.server.asgi import AsgiMessage, Receive, ReplySender, Send, UntilCallerLeaves
 from svir.server.bodies import Claim, Room, read_body, too_large
 from svir.server.contexts import NotComparable, digest_of
@@ -41,10 +55,12 @@ _LISTS = (b"anthropic-beta", b"tracestate")  # Several lines of one of these are
 
 logger = logging.getLogger("svir.server")
 
+_calling: "ContextVar[Exchange | None]" = ContextVar("svir.exchange", default=None)
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Setup:
-    """What all the requests of one gateway share."""
+    """What all the requests of one gateway share. `client` has `join_the_call` outermost."""
 
     client: Client
     policy: Policy
@@ -65,6 +81,7 @@ class Exchange:
         context: What `authenticate` returned.
         stream_writer: Set once the caller has asked for a stream, so that an error can end it.
         claim: Its share of the room for bodies.
+        route: That of the latest call into the stack, or None if there has been none.
     """
 
     served: ServedApi
@@ -78,17 +95,13 @@ class Exchange:
         self.parameters: Mapping[str, str] = {}
         self.context: Context = {}
         self.reply = ReplySender(send)
-        self.reply.headers["x-svir-call-id"] = new_call_id()
+        self.reply.headers["x-svir-call-id"] = f"call_{secrets.token_hex(12)}"
         self.stream_writer: Writer | None = None
+        self.route: Route | None = None
         self.claim = Claim(setup.room)
         self._receive = receive
         self._notes: list[tuple[str, dict[str, object]]] = []
-        self._call: Call | None = None
-
-    @property
-    def route(self) -> Route | None:
-        """That of the latest call into the stack, or None if there has been none."""
-        return self._call.route if self._call is not None and self._call.has_begun else None
+        self._within_the_call: Variables | None = None
 
     async def read(self, interpret: Callable[[Node], T]) -> T:
         """Read the JSON body, and return what `interpret` makes of it."""
@@ -120,11 +133,15 @@ class Exchange:
     @contextmanager
     def calling(self) -> Iterator[None]:
         """A block that calls the stack and writes the reply. It ends if the caller leaves."""
-        with (
-            UntilCallerLeaves(self._receive, self.reply) as self._watch,
-            under_the_callers_span(self.headers),
-        ):
-            yield
+        token = _calling.set(self)
+        try:
+            with (
+                UntilCallerLeaves(self._receive, self.reply) as self._watch,
+                under_the_callers_span(self.headers),
+            ):
+                yield
+        finally:
+            _calling.reset(token)
 
     def expect_reading(self, outcome: Outcome | None = None) -> None:
         """Say that the stack is done, so a caller that reads nothing now only wastes memory."""
@@ -133,28 +150,25 @@ class Exchange:
 
     def note(self, event: str, /, **fields: object) -> None:
         """Report a decision to the stack's Logging and Tracing, before, in or after the call."""
-        if self._call is None:
+        if self._within_the_call is None:
             self._notes.append((event, fields))
         else:
-            self._call.broadcasts.add(event, fields)
+            self._within_the_call.run(broadcast_note, event, **fields)
 
     def note_dropped(self, names: list[str]) -> None:
         if names:
             self.note("dropped", what=names_for_a_note(dict.fromkeys(names)), by="gateway")
             names.clear()
 
-    async def call(self, request: Request, *, streamed: bool) -> EventStream:
-        """Begin a call into the stack. `streamed` is whether the caller wants a stream."""
-        call = Call(request.model, streamed=streamed, id=self.reply.headers["x-svir-call-id"])
-        return await self.join(call.mark(request), self.setup.client)
-
     async def join(self, request: Request, inner: Service) -> EventStream:
-        """Learn the id of the request's call, give it the notes so far, and see how it starts."""
-        self._call = call = Call.of(request)
-        assert call is not None
-        self.reply.headers["x-svir-call-id"] = call.route.id
+        """Learn the call's id, give it the notes so far, and see how it starts."""
+        self.route = route = current_route()
+        assert route is not None
+        self.reply.headers["x-svir-call-id"] = route.id
+        self._within_the_call = copy_context()
         while self._notes:
-            call.broadcasts.add(*self._notes.pop(0))
+            event, fields = self._notes.pop(0)
+            broadcast_note(event, **fields)
         try:
             stream = await inner.call(request)
         except Error as error:
@@ -193,11 +207,19 @@ class Exchange:
     def close(self) -> None:
         self.reply.close()
         self.claim.release()
+        self._within_the_call = None  # It leads back here.
 
     def _show_request_id(self, source: Response | Error | None) -> None:
         id = source and source.request_id
         if id and id.isascii() and id.isprintable():
             self.reply.headers |= {"x-request-id": id.strip(), "request-id": id.strip()}
+
+
+@layer
+async def join_the_call(request: Request, inner: Service) -> EventStream:
+    exchange = _calling.get()
+    assert exchange is not None
+    return await exchange.join(request, inner)
 
 
 def _caller(context: Context, headers: Mapping[bytes, bytes]) -> Hashable:

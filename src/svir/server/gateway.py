@@ -11,7 +11,7 @@ from svir.core.runtime.settings import Duration, optional_seconds
 from svir.core.runtime.tracebacks import handles_credentials
 from svir.server.asgi import AsgiMessage, CallerLeft, Receive, Send
 from svir.server.bodies import Room
-from svir.server.exchange import Exchange, Setup
+from svir.server.exchange import Exchange, Setup, join_the_call
 from svir.server.history import History
 from svir.server.hooks import Hook
 from svir.server.keys import Authenticate, Context, Keys
@@ -58,7 +58,7 @@ class Gateway:
         self._client = service if isinstance(service, Client) else Client(service)
         self._keys = Keys(authenticate)
         self._setup = Setup(
-            client=self._client,
+            client=self._client.with_layers(join_the_call),
             policy=Policy(allow),
             room=Room(max_body),
             keep_alive=optional_seconds(keep_alive, "keep_alive"),

@@ -109,9 +109,9 @@ class Call:
         broadcasts: The notes that all of its listeners are to hear.
     """
 
-    def __init__(self, model: str, *, streamed: bool, id: str | None = None) -> None:
+    def __init__(self, model: str, *, streamed: bool) -> None:
         self.model = model
-        self.route = Route(id=id or new_call_id(), streamed=streamed)
+        self.route = Route(id=new_call_id(), streamed=streamed)
         self.attempts: list[AttemptRecord] = []
         self.has_begun = False
         self.latest_scope: Scope | None = None

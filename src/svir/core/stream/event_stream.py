@@ -94,6 +94,13 @@ class EventStream:
         channel = self._channel
         return not channel.events and channel.result is None and channel.outcome is None
 
+    async def let_events_gather(self, seconds: float) -> None:
+        """Sleep, and leave what arrives meanwhile in the socket, so that one read gets it all.
+
+        For a relay of quick tokens, this costs less CPU than `asyncio.sleep` does.
+        """
+        await self._channel.let_events_gather(seconds)
+
     async def ready(self) -> Self:
         """Return this stream once it has an event to deliver, or at once if it has delivered one.
 

@@ -7,7 +7,6 @@ from functools import partial
 
 from svir import Completed, Completion, EventStream, Request
 from svir.core.model.stored import encode
-from svir.core.stream.event_stream import channel_of
 from svir.core.wire.serve.body import decode_request
 from svir.core.wire.serve.node import Node
 from svir.core.wire.serve.sealing import unsealed
@@ -64,12 +63,13 @@ async def reply_to(
         if exchange.setup.keep_alive:
             reply.keep_alive(exchange.setup.keep_alive, writer.keep_alive)
     with exchange.calling():
-        async with await exchange.call(request, streamed=question.streams) as stream:
-            stream.on_end(exchange.expect_reading)
-            if question.streams:
+        if question.streams:
+            async with await exchange.setup.client.call(request) as stream:
+                stream.on_end(exchange.expect_reading)
                 done = await _relay(stream, exchange, writer)
-            else:
-                done = await stream.completion()
+        else:
+            done = await exchange.setup.client.complete(request)
+            exchange.expect_reading()
         if before_the_end is not None:
             await before_the_end(done)
         if question.streams:
@@ -106,6 +106,6 @@ async def _relay(stream: EventStream, exchange: Exchange, writer: Writer) -> Com
             quick_writes = quick_writes + 1 if now() - written_at < _GATHER_SECONDS / 2 else 0
             is_worth_it = empty_pauses < _QUICK_WRITES and len(data) < _SMALL_WRITE
             if has_paused := quick_writes >= _QUICK_WRITES and is_worth_it:
-                await channel_of(stream).let_events_gather(_GATHER_SECONDS)
+                await stream.let_events_gather(_GATHER_SECONDS)
             unwritten, written_at = 0, now()
     return await stream.completion()

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from svir import ProtocolError, layer
+from svir import ProtocolError
 from svir.core.model.embeddings import checked
 from svir.core.model.stored import encode
 from svir.core.wire.serve.decoder import unsupported
@@ -59,11 +59,10 @@ async def embed(exchange: Exchange) -> None:
 async def embed_in_batches(exchange: Exchange, wanted: Wanted, entry: Entry) -> Encoded:
     """Call the stack for the vectors and encode them. Use it within `exchange.calling()`."""
     texts, encoded = checked(wanted.texts), Encoded(wanted.model)
-    client = exchange.setup.client.with_layers(layer(exchange.join))
     position, length = 0, wanted.dimensions
     while position < len(texts):
         batch = texts[position : position + _FLOATS_IN_A_BATCH // (length or _LONGEST_USUAL_VECTOR)]
-        done = await client.embed(
+        done = await exchange.setup.client.embed(
             wanted.model, batch, dimensions=wanted.dimensions, context=exchange.context
         )
         if position and len(done.vectors[0]) != length:
