@@ -193,7 +193,16 @@ async def provider_at(url, api):
 
 
 def unused_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
+    """A port that nothing listens on, and that the system gives nobody else for about a minute.
+
+    A connection that the listener's side closes first leaves the port in TIME_WAIT. A server that
+    names the port can still bind it, but another test that asks for any free port does not get it.
+    """
+    with (
+        socket.create_server(("127.0.0.1", 0)) as listener,
+        socket.create_connection(listener.getsockname()),
+    ):
+        listener.accept()[0].close()
         return listener.getsockname()[1]
 
 
