@@ -18,6 +18,8 @@ from svir.core.route import Route
 from svir.core.runtime.holds import Hold
 from svir.core.stream.channel import Channel
 
+Attempts = tuple[AttemptRecord, ...]
+
 current_scope: "ContextVar[Scope | None]" = ContextVar("svir.scope", default=None)
 
 
@@ -42,11 +44,11 @@ class Scope:
     """The part of a call that is inside one layer, or inside the service at the chain's end.
 
     Attributes:
-        attempts: Those that were made inside it. In a call's outermost scope, the call's own list.
+        attempts: Those that were made inside it.
         is_past_the_layers: A call that begins here is made on this call's behalf, and is charged
             to it. One that a layer begins is a side call, and is not.
         service_attempt: The attempt of the service that this scope surrounds.
-        on_attempt_end: Told whenever one of the attempts ends.
+        on_attempt_end: Given all the attempts whenever one of them ends.
     """
 
     __slots__ = (
@@ -56,10 +58,10 @@ class Scope:
 
     def __init__(self, call: "Call | None", parent: "Scope | None") -> None:
         self.call, self.parent = call, parent
-        self.attempts: list[AttemptRecord] = []
+        self.attempts: Attempts = ()
         self.is_outermost = self.is_past_the_layers = False
         self.service_attempt: AttemptRecord | None = None
-        self.on_attempt_end: Callable[[], object] | None = None
+        self.on_attempt_end: Callable[[Attempts], object] | None = None
 
     @classmethod
     def open_for(cls, request: Request) -> "Scope":
@@ -80,9 +82,11 @@ class Scope:
 
     def add(self, attempt: AttemptRecord) -> None:
         scope: Scope | None = self
+        added = (attempt,)  # The scopes that had no attempts all share this tuple.
         while scope is not None:
-            scope.attempts.append(attempt)
+            scope.attempts += added
             if scope.is_outermost and scope.call is not None:
+                scope.call.attempts = scope.attempts
                 scope.call.update_route()
             scope = scope.parent
 
@@ -92,11 +96,11 @@ class Scope:
             if scope.is_outermost and scope.call is not None:
                 scope.call.update_route()
             if has_ended and scope.on_attempt_end is not None:
-                scope.on_attempt_end()
+                scope.on_attempt_end(scope.attempts)
             scope = scope.parent
 
 
-def charges_of(attempts: list[AttemptRecord]) -> tuple[Charge, ...]:
+def charges_of(attempts: Attempts) -> tuple[Charge, ...]:
     return tuple([charge for each in attempts if (charge := each.charge()) is not None])
 
 
@@ -112,7 +116,7 @@ class Call:
     def __init__(self, model: str, *, streamed: bool) -> None:
         self.model = model
         self.route = Route(id=new_call_id(), streamed=streamed)
-        self.attempts: list[AttemptRecord] = []
+        self.attempts: Attempts = ()
         self.has_begun = False
         self.latest_scope: Scope | None = None
         self.broadcasts = Broadcasts()
@@ -140,19 +144,22 @@ class Call:
         """Return the call's outermost scope."""
         self.has_begun = True
         scope = self.latest_scope = Scope(self, charged_to)
-        scope.attempts, scope.is_outermost = self.attempts, True
+        scope.is_outermost = True
         return scope
 
     def charges(self) -> tuple[Charge, ...]:
         return charges_of(self.attempts)
 
     def update_route(self) -> None:
-        route, made = self.route, [each for each in self.attempts if not each.was_passed_on]
-        own = [each for each in made if each.call_id == route.id]
-        route.attempts, route.sent = len(own), len(made)
-        route.sent_at = tuple([each.began for each in made])
-        if own:
-            route.endpoint, route.provider = own[-1].endpoint, own[-1].provider
+        route, sent_at = self.route, []
+        route.attempts = 0
+        for attempt in self.attempts:
+            if not attempt.was_passed_on:
+                sent_at.append(attempt.began)
+                if attempt.call_id == route.id:
+                    route.attempts += 1
+                    route.endpoint, route.provider = attempt.endpoint, attempt.provider
+        route.sent, route.sent_at = len(sent_at), tuple(sent_at)
 
     def close_at_end(self, hold: Hold | None) -> None:
         """Remember a stream or an attempt that a layer has been given, in case it forgets it."""

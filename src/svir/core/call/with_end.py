@@ -6,8 +6,7 @@ from contextvars import copy_context
 from dataclasses import replace
 from functools import partial
 
-from svir.core.call.attempt_record import AttemptRecord
-from svir.core.call.scope import Scope, charges_of, current_scope
+from svir.core.call.scope import Attempts, Scope, charges_of, current_scope
 from svir.core.model.request import Request
 from svir.core.outcome import Charge, Outcome
 from svir.core.runtime.tasks import spawn
@@ -42,7 +41,7 @@ async def call_with_end(
     def ended(outcome: Outcome) -> object:
         charges = charges_of(scope.attempts)
         if on_late_charges is not None:
-            scope.on_attempt_end = _LateCharges(scope.attempts, charges, on_late_charges).check
+            scope.on_attempt_end = _LateCharges(charges, on_late_charges).check
         return on_end(outcome if charges == outcome.charges else replace(outcome, charges=charges))
 
     token = current_scope.set(scope)
@@ -65,14 +64,12 @@ async def call_with_end(
 
 
 class _LateCharges:
-    def __init__(
-        self, attempts: list[AttemptRecord], reported: tuple[Charge, ...], report: OnCharges
-    ) -> None:
-        self._attempts, self._reported, self._report = attempts, reported, report
+    def __init__(self, reported: tuple[Charge, ...], report: OnCharges) -> None:
+        self._reported, self._report = reported, report
         self._context = copy_context()
 
-    def check(self) -> None:
-        if (charges := charges_of(self._attempts)) != self._reported:
+    def check(self, attempts: Attempts) -> None:
+        if (charges := charges_of(attempts)) != self._reported:
             self._reported = charges
             self._context.copy().run(_run_callback, lambda _: self._report(charges), Outcome())
 

@@ -85,7 +85,8 @@ class _SharedTimer:
     """One timer for all of a loop's new deadlines that are further off than it is.
 
     A call has several deadlines, and most are cancelled within moments. A timer is costly to set
-    and to cancel, so a deadline gets its own only if it is still wanted when this one fires.
+    and to cancel, so a deadline gets its own only when it would be due before this one fires again.
+    This waits twice as long each time, so that it seldom looks at the deadlines of a long stream.
     """
 
     # Only the newest is remembered. If several loops take turns, they just share less.
@@ -94,7 +95,7 @@ class _SharedTimer:
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.deadlines: dict[Deadline, None] = {}
         self._loop = loop
-        self._handle = loop.call_later(_SHARED_TIMER_SECONDS, self._fire, context=Context())
+        self._set(_SHARED_TIMER_SECONDS)
 
     @classmethod
     def of(cls, loop: asyncio.AbstractEventLoop) -> "_SharedTimer":
@@ -108,10 +109,17 @@ class _SharedTimer:
         if not self.deadlines:
             self._stop()
 
-    def _fire(self) -> None:
+    def _set(self, seconds: float) -> None:
+        self._handle = self._loop.call_later(seconds, self._fire, seconds * 2, context=Context())
+
+    def _fire(self, next_wait: float) -> None:
         self._stop()
-        for deadline in self.deadlines:
+        next_firing = self._loop.time() + next_wait
+        for deadline in [each for each in self.deadlines if each._due <= next_firing]:
+            del self.deadlines[deadline]
             deadline._set_own_timer()
+        if self.deadlines:
+            self._set(next_wait)
 
     def _stop(self) -> None:
         self._handle.cancel()

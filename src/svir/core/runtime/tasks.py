@@ -7,32 +7,33 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-_running: set[asyncio.Task[Any]] = set()  # An event loop refers to its tasks only weakly.
+OnDone = Callable[[asyncio.Task[T]], object]
+
+# Each task with its `on_done`. An event loop refers to its tasks only weakly.
+_running: dict[asyncio.Task[Any], OnDone[Any] | None] = {}
 
 
 def spawn(
     work: Callable[[], Awaitable[T]],
-    on_done: Callable[[asyncio.Task[T]], object] | None = None,
+    on_done: OnDone[T] | None = None,
     context: Context | None = None,
 ) -> asyncio.Task[T]:
     """A task that never starts before this returns, even under an eager task factory."""
-
-    async def run() -> T:
-        if not created:
-            await asyncio.sleep(0)
-        return await work()
-
-    def done(task: asyncio.Task[T]) -> None:
-        _running.discard(task)
-        if on_done is not None:
-            on_done(task)
-
-    created = False
-    task = asyncio.create_task(run(), context=context)
-    created = True
-    _running.add(task)
-    task.add_done_callback(done)
+    task = asyncio.create_task(_run(work), context=context)
+    _running[task] = on_done
+    task.add_done_callback(_done)
     return task
+
+
+async def _run(work: Callable[[], Awaitable[T]]) -> T:
+    if asyncio.current_task() not in _running:
+        await asyncio.sleep(0)
+    return await work()
+
+
+def _done(task: asyncio.Task[Any]) -> None:
+    if (on_done := _running.pop(task)) is not None:
+        on_done(task)
 
 
 def wake_all(waiters: list[asyncio.Future[None]]) -> None:
