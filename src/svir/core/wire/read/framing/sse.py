@@ -9,6 +9,9 @@ from svir.core.wire.read.framing import Frame
 _FIELDS_OF_THE_FORMAT = (b":", b"id:", b"retry:")
 _STRAY_BYTES = 64 * 1024
 _AN_ERROR = re.compile(rb'[\[\s]*\{\s*"error"')
+# The second branch takes all that follows the first misfit, so the search never starts again.
+_EVENT_OR_THE_REST = re.compile(rb"(?:event: ([\w.]+)\n)?data: ([{\[].*[}\]])\n\n|(?s:.+)")
+_CR, _LF = b"\r\n"
 
 
 class Framer:
@@ -32,15 +35,10 @@ class Framer:
 
     def feed(self, chunk: bytes) -> Iterable[Frame]:
         """The name and the data of each event that this chunk completes."""
-        between_events = not (
-            self._partial or self._data or self._name or self._after_cr or self._stray
-        )
-        if between_events and len(chunk) <= self._limit and chunk.startswith(b"data: {"):
-            line, _, rest = chunk.partition(b"\n")
-            # One whole event, as most chunks are.
-            if rest in (b"\n", b"\r\n") and b"\r" not in line[:-1]:
-                self.recognised = True
-                return ((b"", line[6:].rstrip()),)
+        can_split = self.is_between_events and len(chunk) <= self._limit
+        if can_split and (events := _whole_events(chunk)):
+            self.recognised = True
+            return events
         return self._frames(chunk)
 
     def _frames(self, chunk: bytes) -> Iterator[Frame]:
@@ -67,11 +65,11 @@ class Framer:
     def _lines(self, chunk: bytes) -> list[bytes]:
         if not chunk:
             return []
-        if self._after_cr and chunk[0] == 0x0A:
+        if self._after_cr and chunk[0] == _LF:
             self._after_cr = False
             return self._lines(chunk[1:])
         lines = chunk.splitlines()
-        self._after_cr = chunk[-1] == 0x0D
+        self._after_cr = chunk[-1] == _CR
         unfinished = b"" if chunk[-1] in b"\r\n" else lines.pop()
         if self._partial and lines:
             lines[0] = b"".join((self._partial, lines[0]))
@@ -97,6 +95,14 @@ class Framer:
                 self._stray += line[:_STRAY_BYTES]
             return
         self.recognised = True
+
+
+def _whole_events(chunk: bytes) -> list[Frame] | None:
+    """Split a chunk if it is only whole events with one line of JSON each, as most chunks are."""
+    if _CR in chunk and _CR in (chunk := chunk.replace(b"\r\n", b"\n")):
+        return None
+    events = _EVENT_OR_THE_REST.findall(chunk) if chunk.endswith(b"\n\n") else None
+    return events if events and events[-1][1] else None
 
 
 def event_too_large(limit: int) -> ResponseLimitError:
