@@ -102,8 +102,8 @@ class ReplySender:
     async def _start(self, status: int, of_the_body: dict[str, str]) -> None:
         self.has_begun = True
         # An SDK shows one of these in its errors, so the call's id stands in for the vendor's.
-        ids = dict.fromkeys(("x-request-id", "request-id"), self.headers["x-svir-call-id"])
-        merged = ids | of_the_body | self.headers
+        call_id = self.headers["x-svir-call-id"]
+        merged = {"x-request-id": call_id, "request-id": call_id, **of_the_body, **self.headers}
         headers = [(name.encode(), value.encode()) for name, value in merged.items()]
         await self._to_caller({"type": "http.response.start", "status": status, "headers": headers})
 

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import re
-import secrets
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import Context as Variables
@@ -27,7 +26,7 @@ from svir import (
 from svir.core.wire.apis.registry import ServedApi
 from svir.core.wire.common.fields import names_for_a_note
 from svir.core.wire.serve.node import Node
-from svir.core.wire.serve.writer import Failure, Writer
+from svir.core.wire.serve.writer import Failure, Writer, new_id
 from svir.layers import broadcast_note
 from svir.server.asgi import AsgiMessage, Receive, ReplySender, Send, UntilCallerLeaves
 from svir.server.bodies import Claim, Room, read_body, too_large
@@ -95,7 +94,7 @@ class Exchange:
         self.parameters: Mapping[str, str] = {}
         self.context: Context = {}
         self.reply = ReplySender(send)
-        self.reply.headers["x-svir-call-id"] = f"call_{secrets.token_hex(12)}"
+        self.reply.headers["x-svir-call-id"] = new_id("call_")
         self.stream_writer: Writer | None = None
         self.route: Route | None = None
         self.claim = Claim(setup.room)

@@ -1,7 +1,6 @@
 """An ASGI app that serves a stack over the wire APIs."""
 
 from collections.abc import Awaitable, Callable, Iterable
-from contextlib import suppress
 from typing import TYPE_CHECKING, NoReturn
 
 from svir import Client, Service
@@ -76,8 +75,9 @@ class Gateway:
             exchange = Exchange(self._setup, scope, receive, send)
             token = reply_headers.set(exchange.reply.headers)
             try:
-                with suppress(CallerLeft):
-                    await self._serve(exchange)
+                await self._serve(exchange)
+            except CallerLeft:
+                pass
             finally:
                 reply_headers.reset(token)
                 exchange.close()

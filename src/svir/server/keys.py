@@ -35,8 +35,7 @@ class Keys:
         if self._check is not None:
             context = await self._ask(self._check, Secret(next(iter(keys), "")), headers)
         elif self._contexts is not None:
-            found = [self._contexts[each] for each in map(_digest, keys) if each in self._contexts]
-            context = found[0] if found else None
+            context = _first_known(keys, self._contexts)
         else:
             context = {}
         if context is None or context is False:
@@ -61,6 +60,13 @@ class Keys:
         except Exception as error:
             check.log_failure(error, secrets=[*keys_in(raw), *_secrets_in(headers)])
             raise unavailable("check keys", "authentication_unavailable") from None
+
+
+def _first_known(keys: list[str], contexts: Mapping[bytes, Context]) -> Context | None:
+    for key in keys:
+        if (context := contexts.get(_digest(key))) is not None:
+            return context
+    return None
 
 
 def _secrets_in(headers: Headers) -> list[str]:

@@ -1,7 +1,7 @@
 """The gateway's routes, as one table. A new route is a row here and a function in `endpoints/`."""
 
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Container
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property, partial
 
@@ -15,8 +15,6 @@ Endpoint = Callable[[Exchange], Awaitable[None]]
 
 _MOST_SEGMENTS = 32
 _VERSION = re.compile(r"/v1(beta)?(?=/)")
-# The header that each API's SDKs always send, which tells them apart on a path that they share.
-_MARKERS = {b"x-goog-api-key": "gemini", b"anthropic-version": "messages"}
 
 
 @dataclass(frozen=True)
@@ -70,7 +68,7 @@ ROUTES = (
 
 def find_route(exchange: Exchange) -> Route:
     """Return the row for a request, or one that refuses it. Sets its `served` and `parameters`."""
-    callers = next((api for header, api in _MARKERS.items() if header in exchange.headers), "chat")
+    callers = _api_of(exchange.headers)
     path = _without_version(exchange.path)
     others: list[Route] = []
     for route in ROUTES:
@@ -92,6 +90,13 @@ def route_within(method: str, path: str) -> str:
             if any(each.regex.fullmatch(path[start:].rstrip("/")) for each in rows):
                 return path[start:]
     return path
+
+
+def _api_of(headers: Container[bytes]) -> str:
+    """Tell the APIs apart on a path that they share, by a header that each one's SDKs send."""
+    if b"x-goog-api-key" in headers:
+        return "gemini"
+    return "messages" if b"anthropic-version" in headers else "chat"
 
 
 def _without_version(path: str) -> str:

@@ -19,23 +19,21 @@ class Link:
 
     async def call(self, request: Request) -> EventStream:
         token = current_scope.set(scope := Scope.open_for(request))
+        call = scope.call
         try:
             stream = await self._enter(request, scope)
         except Error as error:
             error.sent = error.sent or any(each.may_have_left for each in scope.attempts)
-            error.call_id = scope.call.route.id if scope.call else error.call_id
+            error.call_id = call.route.id if call else error.call_id
             raise
         finally:
             current_scope.reset(token)
-            if scope.call is not None:
-                scope.call.broadcasts.deliver()
+            if call is not None and call.broadcasts.notes:
+                call.broadcasts.deliver()
         if not isinstance(stream, EventStream):
             raise not_a_stream("A layer or the service", stream)
-        if (call := scope.call) is not None:
-            channel = channel_of(stream)
-            channel.belong_to(call.route.id, call.charges)
-            if (hold := channel.take_hold()) is not None:
-                call.close_at_end(hold)
+        if call is not None:
+            call.receive(channel_of(stream))
         return stream
 
     def _enter(self, request: Request, scope: Scope) -> Awaitable[EventStream]:

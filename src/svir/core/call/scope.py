@@ -161,6 +161,13 @@ class Call:
                     route.endpoint, route.provider = attempt.endpoint, attempt.provider
         route.sent, route.sent_at = len(sent_at), tuple(sent_at)
 
+    def receive(self, channel: Channel) -> None:
+        """Take note of a stream that is being returned to one of the call's layers."""
+        if channel.call_id != self.route.id:
+            channel.belong_to(self.route.id, self.charges)
+        if (hold := channel.take_hold()) is not None:
+            self.close_at_end(hold)
+
     def close_at_end(self, hold: Hold | None) -> None:
         """Remember a stream or an attempt that a layer has been given, in case it forgets it."""
         if hold is not None and self.is_running:

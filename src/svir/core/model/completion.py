@@ -107,7 +107,8 @@ class Timing(Stored):
     last_token: float
 
     def __post_init__(self) -> None:
-        assign(self, first_token=float(self.first_token), last_token=float(self.last_token))
+        if not type(self.first_token) is type(self.last_token) is float:
+            assign(self, first_token=float(self.first_token), last_token=float(self.last_token))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -169,8 +170,9 @@ class Completion(Stored):
             if self.finish not in _FINISHES:
                 raise ConfigError(f"finish must be one of {', '.join(FinishReason)}.")
             assign(self, finish=FinishReason(self.finish))
-        for name in ("id", "model", "raw_finish"):
-            expect(str, getattr(self, name), name, optional=True)
+        expect(str, self.id, "id", optional=True)
+        expect(str, self.model, "model", optional=True)
+        expect(str, self.raw_finish, "raw_finish", optional=True)
         expect(bool, self.paused, "paused")
         if self.vectors != () and type(self.vectors) is not FrozenList:
             assign(self, vectors=_frozen_vectors(self.vectors))

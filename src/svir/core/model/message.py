@@ -66,5 +66,19 @@ class Message(Stored):
         return cls(**fields)
 
 
+_set_role, _set_parts, _set_opaque = (
+    vars(Message)[name].__set__ for name in ("role", "parts", "opaque")
+)
+
+
+def decoded_message(role: Role, parts: Iterable[Part], opaque: Opaque | None) -> Message:
+    """Return a message of values that a decoder has checked, without checking them again."""
+    message = object.__new__(Message)
+    _set_role(message, role)
+    _set_parts(message, tuple(parts))
+    _set_opaque(message, opaque)
+    return message
+
+
 def parts_of(messages: Iterable[Message]) -> Iterator[Part]:
     return chain.from_iterable(map(attrgetter("parts"), messages))

@@ -26,7 +26,6 @@ from svir.core.model.tool import Tool
 from svir.core.model.values import (
     EMPTY,
     Json,
-    assign,
     expect,
     expect_positive,
     frozen_object,
@@ -37,6 +36,7 @@ from svir.core.runtime.settings import number
 from svir.core.runtime.tracebacks import handles_credentials
 
 _VERSION = 2
+_NO_HEADERS = Headers()
 _LIFETIME = re.compile(r"[1-9][0-9]{0,5}[smh]")
 
 TRACE_HEADERS = ("traceparent", "tracestate")
@@ -137,11 +137,9 @@ class Request(Stored):
         if self.tools and isinstance(self.tools, list | tuple) and any(map(callable, self.tools)):
             raise ConfigError("For functions as tools, pass tools=svir.Tools(first, second).")
         # Each of these is left alone if it has its default, as most have.
-        checked: dict[str, object] = {"model": self.model.strip()}
         for name, default, check in _CHECKS:
             if (value := getattr(self, name)) is not default:
-                checked[name] = check(value)
-        assign(self, **checked)
+                object.__setattr__(self, name, check(value))
 
     def user(self, *parts: Part | str) -> Self:
         """Add the user's turn: text and attachments, in order."""
@@ -300,7 +298,7 @@ def _stop(value: object) -> tuple[str, ...]:
 
 
 def _headers(value: Mapping[str, str] | None) -> Headers:
-    return Headers().merged(value) if value else Headers()
+    return _NO_HEADERS.merged(value) if value else _NO_HEADERS
 
 
 def _context(value: Mapping[str, Any] | None) -> Mapping[str, Any]:
@@ -312,6 +310,7 @@ def _context(value: Mapping[str, Any] | None) -> Mapping[str, Any]:
 _NO_DEFAULT = object()
 # A field, its default, and what checks any other value and returns the form that is kept.
 _CHECKS: tuple[tuple[str, object, Callable[[Any], object]], ...] = (
+    ("model", _NO_DEFAULT, str.strip),
     ("context", _NO_DEFAULT, _context),
     ("tools", (), lambda tools: tuple_of(Tool, tools or (), "tools")),
     ("response_format", None, _response_format),

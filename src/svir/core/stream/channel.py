@@ -31,6 +31,7 @@ class Channel:
     Attributes:
         result: What the source returned or raised.
         outcome: How the stream ended.
+        call_id: The call that the stream belongs to, if any.
         hold: Names the task that is using the stream, while it is among a call's layers.
     """
 
@@ -44,7 +45,7 @@ class Channel:
         self.hold: Hold | None = None
         self.connection: asyncio.Transport | None = None
         self._usage: Callable[[], Usage | None] = inner.last_usage if inner else _nothing
-        self._call_id: str | None = inner._call_id if inner else None
+        self.call_id: str | None = inner.call_id if inner else None
         self._charges: Callable[[], tuple[Charge, ...]] = inner._charges if inner else tuple
         self._outer: Callable[[], Channel | None] = _nothing
         self._inner = inner
@@ -113,7 +114,7 @@ class Channel:
     def belong_to(self, call_id: str, charges: Callable[[], tuple[Charge, ...]]) -> None:
         """Name the call, for the stream's error, and its charges, for the outcome."""
         if self.outcome is None:
-            self._call_id, self._charges = call_id, charges
+            self.call_id, self._charges = call_id, charges
 
     def take_hold(self) -> Hold | None:
         """Record that the current task has the stream. Returns the hold if it is a new one."""
@@ -170,11 +171,11 @@ class Channel:
 
     def with_charges(self, completion: Completion) -> Completion:
         """Return the completion as the reader gets it, with the charges of the stream's call."""
-        return with_charges(completion, self._charges()) if self._call_id else completion
+        return with_charges(completion, self._charges()) if self.call_id else completion
 
     def complete(self, completion: Completion) -> None:
         usage = completion.usage or self.last_usage()
-        charges = completion.charges if self._call_id else ()
+        charges = completion.charges if self.call_id else ()
         self._end(Outcome(completion=completion, usage=usage, charges=charges))
 
     def abort(self, error: BaseException) -> None:
@@ -287,8 +288,8 @@ class Channel:
                 self._inner.close()
             else:
                 self._inner.abort(outcome.error)
-        if isinstance(outcome.error, Error) and self._call_id is not None:
-            outcome.error.call_id = self._call_id
+        if isinstance(outcome.error, Error) and self.call_id is not None:
+            outcome.error.call_id = self.call_id
         self._step("end")
         wake_all(self._sleeper)
         wake_all(self._readers)

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable
-from functools import partial
 
 from svir.core.errors import Error, TimedOutError
 from svir.core.model.completion import Completion
@@ -21,16 +20,18 @@ _REQUEST_ID_HEADERS = ("x-request-id", "request-id", "apim-request-id", "x-amzn-
 class IdleTimer:
     """One deadline for a whole exchange. A chunk only notes the time."""
 
-    def __init__(self, seconds: float | None, expire: Callable[[Error], None]) -> None:
+    def __init__(self, seconds: float | None, fail: Callable[[Error], None]) -> None:
         self.now = asyncio.get_running_loop().time
         self.last_byte: float | None = self.now()  # None while the reader holds the server back.
-        self._deadline = None
-        if seconds is not None:
-            remaining = partial(self._remaining, seconds)
-            self._deadline = Deadline(seconds, lambda: expire(went_idle(seconds)), remaining)
+        self._seconds, self._fail = seconds or 0, fail
+        self._deadline = None if seconds is None else Deadline(seconds, self._expire, self._left)
 
-    def _remaining(self, seconds: float) -> float:
-        return seconds if self.last_byte is None else self.last_byte + seconds - self.now()
+    def _left(self) -> float:
+        silent = 0 if self.last_byte is None else self.now() - self.last_byte
+        return self._seconds - silent
+
+    def _expire(self) -> None:
+        self._fail(went_idle(self._seconds))
 
     def cancel(self) -> None:
         if self._deadline is not None:

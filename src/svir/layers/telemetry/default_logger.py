@@ -25,12 +25,13 @@ class _Stderr:
         self._write("warning", event, fields)
 
     def _write(self, level: str, event: str, fields: dict[str, object]) -> None:
-        time = datetime.now(UTC).isoformat().replace("+00:00", "Z")
-        first = {"timestamp": time, "level": level, "event": event}
-        pairs = [f"{name}={value!r}" for name, value in (first | fields | first).items()]
+        time = datetime.now(UTC).isoformat().removesuffix("+00:00")
+        fields.pop("timestamp", None)
+        fields.pop("level", None)
+        pairs = "".join(map(" {}={!r}".format, fields, fields.values()))
         # It is looked up for each line, since test runners and notebooks replace it.
         if sys.stderr is not None:
-            sys.stderr.write(" ".join(pairs) + "\n")
+            sys.stderr.write(f"timestamp='{time}Z' level={level!r} event={event!r}{pairs}\n")
 
 
 _STDERR = _Stderr()

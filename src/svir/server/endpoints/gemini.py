@@ -110,7 +110,7 @@ def _wanted_vectors(exchange: Exchange, is_batch: bool, body: Node) -> Wanted:
         respell(body.data)
     except RecursionError:
         raise body.invalid(None, "is nested too deeply") from None
-    requests = body.children("requests", required=True) if is_batch else [body]
+    requests = [*body.children("requests", required=True)] if is_batch else [body]
     if not 0 < len(requests) <= MAX_TEXTS:
         raise body.invalid("requests", f"must be a list of 1 to {MAX_TEXTS:,} requests")
     texts = [_text_of(each.child("content")) for each in requests]

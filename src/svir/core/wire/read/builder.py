@@ -166,7 +166,7 @@ class CompletionBuilder:
         """Return the fields that are set and are sound JSON, so that `extra` never fails a call."""
         kept = {}
         for name, value in fields.items():
-            if type(value) is int:
+            if type(value) is int or (type(value) is str and value.isascii()):
                 kept[name] = value
             elif value is not None and value != {}:
                 with suppress(ProtocolError):
@@ -333,23 +333,16 @@ class CompletionBuilder:
         )
 
     def _parts(self, *, with_calls: bool) -> list[Part]:
-        def joins_with(draft: Draft) -> Hashable:
-            apart = draft.opaque or draft.citations or draft.native or isinstance(draft, CallDraft)
-            return draft if apart else draft.source
-
         kept = [
             draft
             for draft in self._drafts
-            if (
-                with_calls
-                if isinstance(draft, CallDraft)
-                else draft.pieces
-                or draft.native
-                or (draft.source and draft.opaque)
-                or self.is_signed(draft)
-            )
+            if (with_calls if isinstance(draft, CallDraft) else self._has_content(draft))
         ]
-        return [self._part(list(group)) for _, group in groupby(kept, joins_with)]
+        return [self._part(list(group)) for _, group in groupby(kept, _joins_with)]
+
+    def _has_content(self, draft: Draft) -> bool:
+        is_opaque_reasoning = draft.source and draft.opaque
+        return bool(draft.pieces or draft.native or is_opaque_reasoning or self.is_signed(draft))
 
     def _part(self, drafts: list[Draft]) -> Part:
         first = drafts[0]
@@ -381,6 +374,12 @@ class CompletionBuilder:
             return frozen_object(data, "data")
         except (ConfigError, RecursionError) as error:
             raise ProtocolError("The server sent data of its own that cannot be kept.") from error
+
+
+def _joins_with(draft: Draft) -> Hashable:
+    """Neighbouring drafts for which this is equal become one part."""
+    is_apart = draft.opaque or draft.citations or draft.native or isinstance(draft, CallDraft)
+    return draft if is_apart else draft.source
 
 
 def nameless_call() -> ProtocolError:

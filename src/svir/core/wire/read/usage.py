@@ -1,6 +1,6 @@
 """A server's report of tokens."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from svir.core.model.completion import Usage
@@ -13,24 +13,30 @@ Paths = Mapping[str, tuple[str, ...]]
 
 def read_usage(report: Any, paths: Paths, builder: CompletionBuilder) -> Usage | None:
     """In the way of OpenAI's two APIs, where the input includes what was cached."""
-    counts: Json = {name: count(report, *path) for name, path in paths.items()}
+    counts, rest = split_report(report, paths)
     if counts["input"] is None or counts["output"] is None:
         return None
     # Some servers leave reasoning out of the output, and only their total shows it.
     unexplained = (counts["total"] or 0) - counts["input"] - counts["output"]
     if unexplained > 0 and counts["reasoning"] in (None, unexplained):
         counts["output"] += unexplained
-    return Usage(**counts, extra=builder.keepable(without(report, paths.values())))
+    return Usage(**counts, extra=builder.keepable(rest))
 
 
-def without(report: Json, paths: Collection[tuple[str, ...]]) -> Json:
-    rest = dict(report)
-    for name, *inner in paths:
-        if not inner:
-            rest.pop(name, None)
-        elif isinstance(details := rest.get(name), dict):
-            rest[name] = {key: value for key, value in details.items() if key != inner[0]}
-    return rest
+def split_report(report: Any, paths: Paths) -> tuple[Json, Json]:
+    """Return the count at each path, which is None if there is none, and the rest of the report."""
+    counts: Json = dict.fromkeys(paths)
+    rest: Json = dict(report) if isinstance(report, dict) else {}
+    for name, path in paths.items():
+        if path[0] not in rest:
+            continue
+        holder = rest
+        if len(path) > 1:
+            if not isinstance(details := rest[path[0]], dict):
+                continue
+            holder = rest[path[0]] = dict(details)
+        counts[name] = count(holder.pop(path[-1], None))
+    return counts, rest
 
 
 def count(report: Any, *path: str) -> int | None:

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from svir.core.errors import ConfigError, Error, UnsupportedError
 from svir.core.model.attachments import Document, Image
 from svir.core.model.layout import TextBlock, pack
-from svir.core.model.message import Message, Role
+from svir.core.model.message import Message, Role, decoded_message
 from svir.core.model.parts import (
     ANY_PROVIDER,
     PASSTHROUGH,
@@ -41,6 +41,7 @@ NO_STATE = "nothing is kept on a server, so send the whole conversation"
 _DATA_URL = re.compile(r"data:([\w.+-]+/[\w.+-]+);base64,")
 _MOST_BYTES_TO_REPEAT = 200
 _NOT_IN_BASE64 = b" \t\n\r\v\f"  # The `base64` command wraps its lines.
+_SAMPLING = ("temperature", "top_p")
 _LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 
 
@@ -107,12 +108,13 @@ class Decoder(ABC):
         body = self.body
         body.take("stream", bool)
         body.take("stream_options", dict)
-        model, limits = body.name("model"), [self._limit(name) for name in _LIMITS]
-        sampling: Json = {name: self._not_negative(name) for name in ("temperature", "top_p")}
+        model = body.name("model")
+        limits = [self._limit(name) for name in _LIMITS if name in body.data]
+        sampling: Json = {name: self._not_negative(name) for name in _SAMPLING if name in body.data}
         fields = self.read()
         if len(fields.get("tools", ())) > self.screen.most_tools:
             raise body.invalid(None, f"has more than {self.screen.most_tools:,} tools")
-        system, layout = pack(self._system)
+        system, layout = pack(self._system) if self._system else ("", None)
         # An effort and a schema are fitted differently for a gateway's caller than for a client.
         is_fitted = bool(fields.get("effort") or fields.get("response_format"))
         from_caller = (self.screen.for_any_upstream and is_fitted) or None
@@ -137,7 +139,7 @@ class Decoder(ABC):
                 elif type(part) is Reasoning and part.text and not is_signed(part.opaque):
                     self._has_plain_reasoning = True
         self._conversation_has_begun |= role != "system" or bool(parts)
-        self.messages.append(Message(role=role, parts=parts, opaque=opaque))
+        self.messages.append(decoded_message(role, parts, opaque))
 
     def add_system(self, parts: Sequence[Part], turn: Json) -> None:
         """Add a system turn, with its fields in `turn`. A leading one goes in `Request.system`."""

@@ -1,6 +1,7 @@
 """Untrusted JSON, taken apart field by field, so that a fault is named by its path."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
+from itertools import count, repeat
 from typing import Any, Literal, TypeVar, overload
 
 from svir.core.errors import Error, InvalidDataError
@@ -40,7 +41,7 @@ class Node:
     def take(self, name: str, kind: type[T]) -> T | None: ...
     def take(self, name: str, kind: type[Any], required: bool = False) -> Any:
         value = self.data.pop(name, None)
-        if type(value) is kind or (value is None and not required):
+        if (value is None and not required) or type(value) is kind:
             return value
         if kind is float and type(value) is int and abs(value) < 2**63:
             return float(value)
@@ -65,14 +66,15 @@ class Node:
         self._entered += (child,)
         return child
 
-    def children(self, name: str, required: bool = False) -> Sequence["Node"]:
+    def children(self, name: str, required: bool = False) -> Iterable["Node"]:
+        """Take a list of objects. Each node is made when it is reached, so few live at once."""
         if name not in self.data and not required:
             return ()
         items = self.take(name, list, True) if required else self.take(name, list) or []
         self.tally.items += len(items)
         if self.tally.items > MAX_ITEMS:
             raise self.invalid(name, f"makes more than {MAX_ITEMS:,} messages, parts and tools")
-        return [Node(item, self, name, index) for index, item in enumerate(items)]
+        return map(Node, items, repeat(self), repeat(name), count())
 
     def strings(self, name: str) -> list[str]:
         if (value := self.data.pop(name, None)) is None:

@@ -41,10 +41,10 @@ class ChatDecoder(Decoder):
         nested = body.child("reasoning") if isinstance(body.peek("reasoning"), dict) else None
         efforts = body.take("reasoning_effort", str), nested and nested.take("effort", str)
         return {
-            "tools": tools,
+            "tools": tuple(tools),
             "tool_choice": self._tool_choice(tools),
             "response_format": self._response_format(),
-            "stop": body.strings("stop") + body.strings("stop_sequences"),
+            "stop": (*body.strings("stop"), *body.strings("stop_sequences")),
             "seed": seeds[1] if seeds[0] is None else seeds[0],
             "effort": efforts[0] or efforts[1],
         }
@@ -175,6 +175,8 @@ class ChatDecoder(Decoder):
         return chosen(choice.child(choice.take("type", str) or "function").name("name"), tools)
 
     def _response_format(self) -> object:
+        if "response_format" not in self.body.data:
+            return None
         wanted = self.body.child("response_format")
         if wanted.type not in ("text", "json_object", "json_schema"):
             return None

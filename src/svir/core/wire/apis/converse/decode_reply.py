@@ -19,7 +19,7 @@ from svir.core.wire.errors.bodies import error_in_stream
 from svir.core.wire.read.builder import CallDraft, CompletionBuilder, Draft
 from svir.core.wire.read.framing import Frame, eventstream
 from svir.core.wire.read.reader import Data, Reader, as_arguments, not_this_api
-from svir.core.wire.read.usage import count, without
+from svir.core.wire.read.usage import split_report
 
 FINISHES = {
     "end_turn": FinishReason.STOP,
@@ -196,13 +196,10 @@ class ConverseReader(Reader):
         if event.get("stopReason"):
             self._stop_reason = str(event["stopReason"])
         self.builder.extra |= {name: value for name, value in event.items() if name not in _KNOWN}
-        report = event.get("usage")
-        counts: Json = {name: count(report, *path) for name, path in USAGE.items()}
-        if isinstance(report, dict) and None not in (counts["input"], counts["output"]):
+        counts, rest = split_report(event.get("usage"), USAGE)
+        if None not in (counts["input"], counts["output"]):
             counts["input"] += (counts["cache_read"] or 0) + (counts["cache_write"] or 0)
-            self.builder.usage = Usage(
-                **counts, extra=self.builder.keepable(without(report, USAGE.values()))
-            )
+            self.builder.usage = Usage(**counts, extra=self.builder.keepable(rest))
 
     def _conclude(self) -> Completion | None:
         if self._stop_reason is None or not (self.done or self._framer.is_between_events):

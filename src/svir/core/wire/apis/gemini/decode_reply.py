@@ -13,7 +13,7 @@ from svir.core.wire.common.fields import listed, mapping, only_set
 from svir.core.wire.errors.bodies import error_in_stream
 from svir.core.wire.read.builder import CompletionBuilder, Draft
 from svir.core.wire.read.reader import Data, Reader, as_arguments, not_this_api
-from svir.core.wire.read.usage import count, without
+from svir.core.wire.read.usage import count, split_report
 
 _FILTERED = """
     SAFETY RECITATION BLOCKLIST PROHIBITED_CONTENT SPII MODEL_ARMOR ESCALATION IMAGE_SAFETY
@@ -177,10 +177,10 @@ class GeminiReader(Reader):
                 self.builder.extra["logprobsResult"] = self._logprobs
 
     def _usage(self, report: Json) -> Usage:
-        counts: Json = {name: count(report, *path) for name, path in USAGE.items()}
+        counts, rest = split_report(report, USAGE)
         counts["input"] = (counts["input"] or 0) + (count(report, "toolUsePromptTokenCount") or 0)
         counts["output"] = (counts["output"] or 0) + (counts["reasoning"] or 0)
-        return Usage(**counts, extra=self.builder.keepable(without(report, USAGE.values())))
+        return Usage(**counts, extra=self.builder.keepable(rest))
 
     def _conclude(self) -> Completion | None:
         if self._raw_finish is None:

@@ -16,7 +16,7 @@ from svir.core.wire.common.surrogates import repair_surrogates
 from svir.core.wire.errors.bodies import error_in_stream
 from svir.core.wire.read.builder import CallDraft, CompletionBuilder, Draft
 from svir.core.wire.read.reader import Data, Reader, as_arguments, not_this_api
-from svir.core.wire.read.usage import count, without
+from svir.core.wire.read.usage import split_report
 
 FINISHES = {
     "end_turn": FinishReason.STOP,
@@ -226,12 +226,13 @@ class MessagesReader(Reader):
         if not isinstance(report, dict):
             return
         counts: Json = self._counts
-        for name, path in USAGE.items():
+        reported, rest = split_report(report, USAGE)
+        for name, value in reported.items():
             # The counts are cumulative, so a later zero only means that it was left out. But after
             # a compaction they are those of the last iteration alone.
-            if (value := count(report, *path)) is not None:
+            if value is not None:
                 counts[name] = value if report.get("iterations") else value or counts.get(name, 0)
-        self._report |= self.builder.keepable(without(report, USAGE.values()))
+        self._report |= self.builder.keepable(rest)
         if "input" in counts and "output" in counts:
             self.builder.report_usage(partial(_usage, counts, self._report))
 
