@@ -36,10 +36,14 @@ def with_svir(url: str, engine: str, *, api: str = "openai", recording: bool = F
     return ask
 
 
-def with_a_tuned_collector(url: str) -> Ask:
-    ask = with_svir(url, "aiohttp")
+def tune_the_collector() -> None:
     gc.freeze()
     gc.set_threshold(50_000, 20, 20)
+
+
+def with_a_tuned_collector(url: str) -> Ask:
+    ask = with_svir(url, "aiohttp")
+    tune_the_collector()
     return ask
 
 

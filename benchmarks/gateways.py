@@ -12,16 +12,21 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
+from benchmarks.contenders import tune_the_collector
 from benchmarks.earlier import EARLIER, use_the_earlier_svir
 from benchmarks.server import allow_many_sockets
 
 
-def with_svir(upstream: str, models: list[str], folder: Path, **options: object) -> None:
+def with_svir(
+    upstream: str, models: list[str], folder: Path, *, tuned: bool = False, **options: object
+) -> None:
     from svir import Client
     from svir.layers import standard
     from svir.server import Gateway
 
     stack = Client.openai(upstream, api_key="key", engine="aiohttp", layers=standard(), **options)
+    if tuned:
+        tune_the_collector()
     serve(Gateway(stack, authenticate={"sk-key": {"team": "maps"}}))
 
 
@@ -76,6 +81,7 @@ def serve(app: object) -> None:
 GATEWAYS = {
     "svir": with_svir,
     "svir, always_stream=False": partial(with_svir, always_stream=False),
+    "svir, the same, collector tuned": partial(with_svir, always_stream=False, tuned=True),
     **({"earlier svir": with_earlier_svir} if EARLIER else {}),
     "TensorZero": with_tensorzero,
     "LiteLLM": with_litellm,
