@@ -87,3 +87,22 @@ async def test_usage_has_its_cache_and_reasoning_counts():
 )
 async def test_a_response_that_did_not_complete_is_an_error(body, kind):
     assert (await result_of(body, api="responses")).kind == kind
+
+
+@pytest.mark.parametrize("call_id", ["call_0", "", None])
+@pytest.mark.parametrize("form", ["in turn", "interleaved", "whole"])
+async def test_calls_that_share_an_id_or_have_none_keep_their_own_arguments(call_id, form):
+    wanted = [("read", '{"x":0}'), ("delete", '{"x":1}')]
+    calls = [
+        {"type": "function_call", "call_id": call_id, "name": name, "arguments": arguments}
+        for name, arguments in wanted
+    ]
+    first, second = ([*item(index, call)] for index, call in enumerate(calls))
+    body = {
+        "in turn": response(*first, *second, output=calls),
+        "interleaved": response(first[0], second[0], *first[1:], *second[1:], output=calls),
+        "whole": json.dumps({"status": "completed", "output": calls}).encode(),
+    }[form]
+    events, done = await read(body, api="responses")
+    assert [(each.name, each.arguments) for each in done.calls] == wanted
+    assert "".join(getattr(each, "arguments", "") for each in events) == '{"x":0}{"x":1}'

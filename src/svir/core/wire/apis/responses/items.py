@@ -1,6 +1,6 @@
 """The output items of a response, each read from whichever of its events a server cares to send."""
 
-from collections import deque
+from collections import Counter, deque
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -102,7 +102,8 @@ class Items:
 
     def done(self, index: object, body: Json) -> None:
         kind = _kind_of(body)
-        item = self._call_named(body) or self.find(kind, index, body.get("id"), body.get("call_id"))
+        item = self._call_named(body, index)
+        item = item or self.find(kind, index, body.get("id"), body.get("call_id"))
         if kind not in (MESSAGE, REASONING, CALL):
             if item.is_done:  # Only its `done` event came, so another item of its kind was found.
                 item = self._open(kind, index, body.get("id"))
@@ -122,11 +123,16 @@ class Items:
         known = list(dict.fromkeys(self._known.values()))
         seen = {item.kind for item in known if item.shown or item.draft.opaque or item.draft.native}
         unfinished = deque(i for i in known if i.kind == MESSAGE and i.shown and not i.is_done)
-        for body in output:
+        # Some servers give several calls one id, or none. So a body is matched only with the calls
+        # that came before this output, and its arguments are used only if its id is its own.
+        earlier, had_calls = [*map(self._call_named, output)], bool(self._builder.calls)
+        bodies_of = Counter(earlier)
+        for body, item in zip(output, earlier, strict=True):
             kind = _kind_of(body)
-            if kind == CALL and (item := self._call_named(body)):
-                self.whole_arguments(item, _arguments_in(body))
-            elif kind == CALL and body.get("call_id") is None and self._builder.calls:
+            if item is not None:
+                if bodies_of[item] == 1:
+                    self.whole_arguments(item, _arguments_in(body))
+            elif kind == CALL and body.get("call_id") is None and had_calls:
                 continue
             elif kind == CALL or kind not in seen:
                 self.added(None, body)
@@ -148,10 +154,13 @@ class Items:
                 self._known[kind, key] = item
         return item
 
-    def _call_named(self, body: Json) -> Item | None:
+    def _call_named(self, body: Json, index: object = None) -> Item | None:
         call_id = body.get("call_id")
         if _kind_of(body) != CALL or not isinstance(call_id, str):
             return None
+        item = self._known.get((CALL, index)) if type(index) is int else None
+        if item and isinstance(item.draft, CallDraft) and item.draft.id == call_id:
+            return item
         return self._known.get((CALL, call_id))
 
     def _name_call(self, item: Item, body: Json) -> None:
