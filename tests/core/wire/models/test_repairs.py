@@ -37,6 +37,10 @@ async def repaired(api, request, said, path):
      "value is supported.", "temperature", None),
     ("messages", ask("m", temperature=0.2), "`temperature` is deprecated for this model.",
      "temperature", None),
+    ("chat", ask("tide-chat", temperature=0.2), "temperature is not supported for 'tide-chat'.",
+     "temperature", None),
+    ("chat", ask("m", temperature=0.2), "temperature is not supported on tide-4.1-mini",
+     "temperature", None),
     ("messages", ask("m", temperature=1.5), "temperature: range: 0..1", "temperature", 1),
     ("messages", ask("m", temperature=0.2, top_p=0.9),
      "`temperature` and `top_p` cannot both be specified for this model.", "top_p", None),
@@ -84,6 +88,16 @@ async def test_a_fact_about_the_model_is_remembered(api, asked, said, path, valu
      "messages.2.role", "user"),
     ("chat", ask("m", temperature=0.2), "temperature is not supported when streaming tools",
      "temperature", None),
+    ("chat", ask("m", temperature=0.2), "temperature is not supported with structured outputs",
+     "temperature", None),
+    ("chat", ask("m", temperature=0.2), "temperature is not supported for requests with audio",
+     "temperature", None),
+    ("chat", ask("m", stop="END"), "'stop' is not supported with logprobs on this model",
+     "stop", None),
+    ("chat", ask("m", max_tokens=9000), "max_tokens must be less than or equal to 4096 for "
+     "non-streaming requests", "max_tokens", 4096),
+    ("chat", ask("m", max_tokens=9000), "max_tokens is too large. This model supports at most "
+     "4096 completion tokens with images.", "max_tokens", 4096),
     ("chat", ask("m", stop=[*"abcde"]), "Invalid 'stop': array too long.", "stop", None),
     ("chat", ask("m", max_tokens=32_000), "This model's maximum context length is 32768 tokens. "
      "However, you requested 37000 tokens (5000 in the messages, 32000 in the completion).",

@@ -124,6 +124,15 @@ _HAS_A_CONDITION = (
     r"\b(when|while|unless|if|together|both|combination|mode|tools with)\b"
     r"|\bwith \W?(thinking|reasoning|tools|function|response|stream)"
 )
+# A complaint that goes on, as in "not supported with images", is about the model only if what
+# follows is the model or its server.
+_IS_QUALIFIED = (
+    r"(support(ed)?( \S+)?|allowed|permitted|available|enabled|\d( \w+)?( tokens)?)\W? "
+    r"(with|without|for|in|on|during|using|alongside) "
+    r"(?!((this|these|the|that|your|current|selected|requested|specified) ){0,2}"
+    r"((\S+ )?\W?(models?|api|endpoint|deployment|server|provider)\b|\W?[\w./:-]{0,60}\d))"
+    r"\W?(?P<what>[\w./:-]*\w)"
+)
 _COLUMNS_WITHOUT_A_CONDITION = ("forced_tools", "formats", "takes_prefill", "system_turns")
 _NAMES_A_PART = r"\w\[\d+\]|[a-z][./]\d+[./:]"
 _NAMES_THE_LIMIT = r"max\w{0,12}tokens|maximum tokens"
@@ -172,7 +181,12 @@ class Refusal:
         for key in _keys_within(fitting.request.extra):  # `extra` is never adjusted.
             self._names.pop(field_key(key), None)
         self._names_a_part = re.search(_NAMES_A_PART, self._said) is not None
-        self._is_unconditional = not (self._names_a_part or re.search(_HAS_A_CONDITION, self._said))
+        qualifiers = {found["what"] for found in re.finditer(_IS_QUALIFIED, self._said)}
+        self._is_unconditional = not (
+            self._names_a_part
+            or re.search(_HAS_A_CONDITION, self._said)
+            or qualifiers - {fitting.request.model.lower()}
+        )
 
     def repairs(self) -> Iterator[Repair]:
         yield from self._for_signatures()
