@@ -58,6 +58,29 @@ async def test_a_services_own_answer_is_charged_after_a_side_call(derive, is_rea
     assert sorted(inputs(outcomes[0].charges)) == [2, 1000]
 
 
+@pytest.mark.parametrize(
+    "side", [["safe", 5], svir.ServerError(status=500)], ids=["open", "failed"]
+)
+@pytest.mark.parametrize(
+    "own", [["Noon."], ["No", svir.TruncatedStreamError()], svir.TimedOutError(sent=True)]
+)
+async def test_an_answer_without_usage_is_charged_beside_an_open_or_failed_side_call(
+    side, own, clock
+):
+    class Moderated:
+        async def call(self, request):
+            checks.append(asyncio.create_task(Client(FakeService(side)).complete(REQUEST)))
+            await asyncio.sleep(1)
+            return await FakeService(own).call(request)
+
+    checks, outcomes = [], []
+    watch = svir.layer(lambda request, inner: call_with_end(inner, request, outcomes.append))
+    with suppress(svir.Error):
+        await Client(Moderated(), [watch]).complete(Request("m").user("tide " * 800))
+    await asyncio.gather(*checks, return_exceptions=True)
+    assert max(inputs(outcomes[0].charges)) >= 1000
+
+
 async def same(events):
     async for event in events:
         yield event

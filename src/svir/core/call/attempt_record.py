@@ -4,6 +4,8 @@ A service may be a transport, or it may call other clients, as Balance does. The
 records of their own, so a service that only relays their answer must not be charged as well.
 """
 
+from dataclasses import dataclass
+
 from svir.core.call.charges import Reading, StreamReading, charge_for
 from svir.core.errors import Error, ErrorKind
 from svir.core.model.completion import Completion
@@ -14,6 +16,16 @@ from svir.core.stream.channel import Channel
 from svir.core.stream.event_stream import EventStream, channel_of
 
 _UNANSWERED = (ErrorKind.TIMEOUT, ErrorKind.TRANSPORT, ErrorKind.TRUNCATED_STREAM)
+_UNREADABLE = (ErrorKind.PROTOCOL, ErrorKind.RESPONSE_LIMIT)
+
+
+@dataclass(slots=True)
+class ServiceCall:
+    """A call that a service makes to a client. `answer` is its stream, once it has one."""
+
+    id: str
+    is_taken_whole: bool
+    answer: Channel | None = None
 
 
 class AttemptRecord:
@@ -63,8 +75,7 @@ class AttemptRecord:
         self._reading: Reading | None = None
         self._answer: Channel | None = None
         self._charge: Charge | None = None
-        # The stream of each call that the service has made, or None if it has none.
-        self._calls: list[Channel | None] = []
+        self._calls: list[ServiceCall] = []
         self._was_relaying = False
 
     @property
@@ -95,24 +106,22 @@ class AttemptRecord:
 
     # What the chain and other clients report
 
-    def calling(self, *, with_its_request: bool) -> int:
-        """The service is calling a client. Returns the number to give to `was_answered`."""
+    def calling(self, call: ServiceCall, *, with_its_request: bool) -> None:
+        """The service is calling a client."""
         self.was_passed_on |= with_its_request
-        self._calls.append(None)
-        return len(self._calls) - 1
-
-    def was_answered(self, number: int, channel: Channel) -> None:
-        if number < len(self._calls):  # Otherwise this attempt no longer depends on its calls.
-            self._calls[number] = channel
+        if not self.has_ended:
+            self._calls.append(call)
 
     def started(self, stream: EventStream) -> None:
         channel = channel_of(stream)
-        if any(each is not None and channel.derives_from(each) for each in self._calls):
+        if any(each.answer and channel.derives_from(each.answer) for each in self._calls):
             self._is_billable, self._is_unsent = False, True
             self.end()
             return
         self._answer = channel
-        self._was_relaying = any(each is not None and not each.outcome for each in self._calls)
+        self._was_relaying = any(
+            each.answer and not (each.answer.outcome or each.is_taken_whole) for each in self._calls
+        )
         if self._reading is None:
             self._reading = StreamReading(stream)
             if (response := stream.response) is not None:
@@ -124,6 +133,11 @@ class AttemptRecord:
 
     def failed(self, error: BaseException) -> None:
         """Record a failure before the first event. An unanswered request may still be billed."""
+        if isinstance(error, Error):
+            if error.sent and not (self.was_passed_on or self._came_from_its_calls(error)):
+                self._calls = []  # The service's own request has failed, whatever its calls did.
+            # A server that answers with an error shows that it has written nothing more.
+            self._is_unstreamed &= error.kind in (*_UNANSWERED, *_UNREADABLE)
         if self._is_relayed() or (isinstance(error, Error) and not error.sent):
             self._is_unsent = True
         if self._reading is None and isinstance(error, Exception):
@@ -157,13 +171,17 @@ class AttemptRecord:
             self._charge = charge
         return charge
 
+    def _came_from_its_calls(self, error: Error) -> bool:
+        ids = error.call_id, getattr(error.__cause__, "call_id", None)
+        return any(each.id in ids for each in self._calls)
+
     def _is_relayed(self) -> bool:
         """Whether the service's answer or error is another call's, and so is counted there."""
         if self._answer is None:
-            last = self._calls[-1:]
+            last = [each.answer for each in self._calls[-1:]]
             return any(each is None or not isinstance(each.result, Completion) for each in last)
         done, usage = self._answer.result, self._answer.last_usage()
-        if usage and any(each is not None and each.last_usage() is usage for each in self._calls):
+        if usage and any(each.answer and each.answer.last_usage() is usage for each in self._calls):
             return True
         if not isinstance(done, Completion):
             return self._was_relaying

@@ -100,6 +100,8 @@ def charge_for(
     if reported is not None and is_whole and reported.output:
         usage, assumed = reported, 0
     else:
+        if reported is not None:  # In an answer that is not streamed, a report is the final one.
+            seconds_unstreamed = 0
         unseen = 0 if is_whole else _unseen_tokens(request, answer, seconds_unstreamed)
         was_cut_short = not is_whole and (answer is not None or unseen > 0)
         usage, assumed = _estimate(request, reading, unseen, was_cut_short=was_cut_short)

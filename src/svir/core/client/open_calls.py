@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
+from svir.core.call.attempt_record import ServiceCall
 from svir.core.call.scope import Call, Scope, current_call, current_scope, marked_with
 from svir.core.errors import ClosedError
 from svir.core.model.request import Request
@@ -43,9 +44,10 @@ class OpenCalls:
             request = call.mark(request)
         is_new, open_call = not call.has_begun, self._admit(call)
         scope = call.begin(charged_to) if is_new else Scope.open_for(request)
-        attempt = outer.service_attempt if outer else None
-        if outer is not None and attempt is not None:
-            number = attempt.calling(with_its_request=bool(is_outers))
+        of_a_service = None
+        if outer is not None and outer.service_attempt is not None:
+            of_a_service = ServiceCall(call.route.id, is_new and not call.route.streamed)
+            outer.service_attempt.calling(of_a_service, with_its_request=bool(is_outers))
             outer.attempt_changed()
         if not call.route.attempts:
             call.route.endpoint, call.route.provider = endpoint, provider
@@ -63,8 +65,8 @@ class OpenCalls:
                     await call.fail()
         if stream is None:
             raise _closed_client(call, sent=any(each.may_have_left for each in scope.attempts))
-        if attempt is not None:
-            attempt.was_answered(number, channel_of(stream))
+        if of_a_service is not None:
+            of_a_service.answer = channel_of(stream)
         if is_new and outer is not None and outer.call is not None and guarded_task():
             outer.call.close_at_end(channel_of(stream).take_hold())  # The layer may forget it.
         return hand_over(stream)
