@@ -1,6 +1,7 @@
 """With `always_stream=False`, a caller that takes the answer whole gets it in one piece."""
 
 import asyncio
+import json
 import math
 from contextlib import suppress
 
@@ -10,7 +11,7 @@ import pytest
 import svir
 from svir import Client, Completion, Reasoning, ToolCall, Usage
 from svir.layers import Retry, Router, Timeout, call_with_end
-from tests.support import ALL_CLIENTS, REQUEST, answer, served
+from tests.support import ALL_CLIENTS, REQUEST, answer, read, served
 from tests.support.gateway import ask, gateway, sdk_for
 
 USAGE = Usage(input=30, output=9, cache_read=20)
@@ -120,6 +121,64 @@ async def test_an_unfinished_answer_is_charged_for_its_time(seconds, max_tokens,
         )
     [charge] = outcomes[0].charges
     assert (charge.usage.output, charge.assumed_output, charge.estimated) == (output, output, True)
+
+
+CHAT_USAGE = {"prompt_tokens": 10, "completion_tokens": 5}
+TOKENS = {"input_tokens": 10, "output_tokens": 5}
+
+
+@pytest.mark.parametrize(
+    ("api", "body", "output"),
+    [
+        ("chat", {"error": {"code": 429, "message": "Slow down."}}, 0),
+        ("chat", {"choices": [{"message": {"content": "No"}, "finish_reason": "error"}]}, 1),
+        ("responses", {"status": "failed", "error": {"message": "x"}, "usage": TOKENS}, 5),
+        ("gemini", {"promptFeedback": {"blockReason": "SAFETY"}}, 0),
+    ],
+)
+async def test_an_error_in_a_200_has_not_started_and_is_not_charged_for_its_time(
+    api, body, output, clock
+):
+    async def slowly(request):
+        await asyncio.sleep(10)
+        return httpx.Response(200, json=body)
+
+    outcomes, http = [], httpx.AsyncClient(transport=httpx.MockTransport(slowly))
+    watch = svir.layer(lambda request, inner: call_with_end(inner, request, outcomes.append))
+    client = ALL_CLIENTS[api]("http://m.test", http=http, always_stream=False, layers=[watch])
+    with pytest.raises(svir.Error) as caught:
+        await client.complete(REQUEST)
+    assert (caught.value.started, outcomes[0].charges[0].usage.output) == (False, output)
+
+
+@pytest.mark.parametrize(
+    ("api", "body", "finish"),
+    [
+        ("chat", {"choices": [{"message": {"content": "Hi"}}], "usage": CHAT_USAGE}, "stop"),
+        ("messages", {"content": [{"type": "text", "text": "Hi"}], "usage": TOKENS}, "other"),
+    ],
+)
+async def test_usage_stands_in_for_a_missing_finish_reason_as_in_a_stream(api, body, finish):
+    _, done = await read(json.dumps(body).encode(), api=api)
+    assert (done.text, done.finish) == ("Hi", finish)
+
+
+async def test_other_calls_run_while_a_large_answer_is_put_together():
+    async def body():
+        yield json.dumps({"choices": [choice]}).encode()
+        has_arrived.set()
+
+    tokens = [{"token": "a", "logprob": -0.5, "bytes": [97]}] * 20_000
+    choice = {"message": {"content": "a"}, "logprobs": {"content": tokens}, "finish_reason": "stop"}
+    has_arrived = asyncio.Event()
+    transport = httpx.MockTransport(lambda request: httpx.Response(200, content=body()))
+    http = httpx.AsyncClient(transport=transport)
+    call = asyncio.create_task(Client.openai("http://m.test", http=http).complete(REQUEST))
+    turns = 0
+    while not call.done():
+        await asyncio.sleep(0)
+        turns += has_arrived.is_set()
+    assert call.result().extra["logprobs"] == {"content": tokens} and turns > 20
 
 
 async def test_claude_on_vertex_has_a_method_of_its_own_and_idle_timeout_bounds_the_answer(clock):

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from svir.core.errors import Error, TimedOutError
 from svir.core.model.completion import Completion
+from svir.core.model.events import Event
 from svir.core.runtime.clock import Deadline
 from svir.core.stream.sink import Sink
 from svir.core.transport.body import decoded, drain, read_error_body
@@ -13,6 +14,7 @@ from svir.core.wire.errors.bodies import ERROR_BODY_BYTES, error_for_status
 from svir.core.wire.read.reader import Reader, response_too_large
 
 _READ_AHEAD_BYTES = 32 * 1024
+_LARGE_REPLY_BYTES = 512 * 1024
 _ERROR_BODY_SECONDS = 2.0
 _REQUEST_ID_HEADERS = ("x-request-id", "request-id", "apim-request-id", "x-amzn-requestid")
 
@@ -81,12 +83,33 @@ async def read_answer(
             ahead, idle.last_byte = 0, now()
     else:
         reply.read_to_the_end = True
-    completion = reader.end()
+    idle.last_byte = None
+    completion = await _read_the_end(reader, sink)
     if not reply.read_to_the_end and not reader.has_left_early:
         idle.cancel()
         sink.flush()
         await drain(reply)
     return completion
+
+
+async def _read_the_end(reader: Reader, sink: Sink) -> Completion:
+    """Finish the answer, in a thread if it is large, since log probabilities can take a second."""
+    last_events = reader.builder.hold_events()
+    try:
+        is_large = reader.bytes_read > _LARGE_REPLY_BYTES
+        completion = await asyncio.to_thread(reader.end) if is_large else reader.end()
+    except Error:
+        # A whole answer that fails gives no events, so that it has not started and may be retried.
+        if not reader.is_document:
+            _push(sink, last_events)
+        raise
+    _push(sink, last_events)
+    return completion
+
+
+def _push(sink: Sink, events: list[Event]) -> None:
+    for event in events:
+        sink.push(event)
 
 
 async def read_whole(reply: RawResponse, limit: int, idle: IdleTimer) -> bytes:

@@ -103,6 +103,13 @@ class CompletionBuilder:
     def made_up_id(self, call: CallDraft, content: str) -> str:
         return "call_" + sha256(f"{(self.id, call.index, content)!a}".encode()).hexdigest()[:24]
 
+    def hold_events(self) -> list[Event]:
+        """From now on, put events in the returned list instead of emitting them."""
+        held: list[Event] = []
+        if self.cut is None:
+            self._emit = held.append
+        return held
+
     def expect_surrogates(self) -> None:
         self._joiner = self._joiner or Joiner()
 

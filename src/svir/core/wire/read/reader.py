@@ -43,6 +43,15 @@ class Reader(ABC):
         self._opening: bytes | None = b""
         self._document: bytearray | None = None
 
+    @property
+    def is_document(self) -> bool:
+        """Whether the reply is one JSON document, all of which is read by `end`."""
+        return self._document is not None
+
+    @property
+    def bytes_read(self) -> int:
+        return self.builder.limits.response_bytes - self._room
+
     @abstractmethod
     def _read_event(self, data: Data) -> None: ...
 

@@ -83,6 +83,8 @@ class ChatReader(Reader):
         self._read_event(data)
         if not self._has_had_a_choice:
             raise not_this_api("JSON, but not a chat completion", data)
+        # As in a stream, usage at the proper end stands in for a finish reason.
+        self.done, self._usage_came_last = True, self.builder.usage is not None
 
     def _read_choice(self, choice: Choice, chunk: Chunk) -> None:
         if choice.usage:

@@ -129,7 +129,7 @@ class MessagesReader(Reader):
         if message.content is None:
             raise not_this_api("JSON, but not a message", data)
         self._read_message(message, self._fields(data))
-        self._whole = message.stop_reason is not None
+        self._whole = message.stop_reason is not None or bool(self._counts.get("output"))
 
     def _read_message(self, message: _Message, fields: Json) -> None:
         if self._open or self._stopped:
