@@ -367,3 +367,16 @@ async def test_a_blocked_answer_is_closed_at_once():
     assert result.notes == [
         ("guard", {"label": "EMAIL", "count": 1, "where": "answer", "action": "block"})
     ]
+
+
+async def test_an_answer_in_json_is_checked_decoded_and_stays_json_wherever_it_is_split():
+    def said(email, accented, card, number):
+        notes = f'{FILLER * 3}\U0001f30a "Mail\\"\n{email}\t{card}'
+        return {"notes": notes, "to": accented, "card": number, "again": card}
+
+    text = json.dumps(said(EMAIL, "renée@münchen.de", CARD, int(CARD)))
+    request = REQUEST.replace(response_format="json")
+    for cut in range(len(text)):
+        result = await through(redact(hold=40), split_at(text, cut), request)
+        assert result.text == result.done.text
+        assert json.loads(result.text) == said("[EMAIL]", "[EMAIL]", "[CARD]", "[CARD]")

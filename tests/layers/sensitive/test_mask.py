@@ -200,3 +200,15 @@ async def test_a_known_address_is_replaced_before_between_and_after_other_addres
     mask = Mask({"TO": rf"(?<=To: ){re.escape(EMAIL)}"})
     [sent] = (await through([mask], "Noon.", Request("m").user(f"To: {EMAIL}", text, EMAIL))).sent
     assert EMAIL not in sent.to_json() and sent.to_json().count("[TO_") == 5
+
+
+async def test_a_value_with_escapes_keeps_its_placeholder_in_an_earlier_json_answer():
+    def reply(request):
+        *_, last = PLACEHOLDER.findall(request.to_json())
+        return json.dumps({"key": last})
+
+    client = Client(vendor := FakeService(reply), [Mask()])
+    request = Request("m", response_format="json").user(private_key(2))
+    again = request.assistant(await client.complete(request)).user("Again.")
+    assert json.loads((await client.complete(again)).text) == {"key": private_key(2)}
+    assert len(set(PLACEHOLDER.findall(vendor.requests[1].to_json()))) == 1

@@ -113,13 +113,14 @@ class _Pass:
         self._replacements: set[str] = set()
         self._longest_replacement = 0
         self._labels: dict[str, str] = {}
+        self._unescaped: dict[str, str] = {}  # The value that each escaped spelling stands for.
 
     def run(self, request: Request) -> Rewritten:
         for text, matches in self._found.items():
             self._replacements.update(self._replace(text[a:b], label) for a, b, label in matches)
         self._longest_replacement = max(map(len, self._replacements))
         if self._everywhere:
-            self._gather_values()
+            self._gather_values(answers_are_json=request.response_format is not None)
         result, words = Rewritten(request), WholeWords(self._labels)
         result.request = request.rewrite_text(partial(self._rewrite, words, result))
         return result
@@ -143,12 +144,15 @@ class _Pass:
         end = text.find("]", position, position + reach) + 1
         return (start, end) if text[start:end] in self._replacements else None
 
-    def _gather_values(self) -> None:
+    def _gather_values(self, *, answers_are_json: bool) -> None:
         for text, matches in self._found.items():
             for start, end, label in self.outside_replacements(text, matches):
                 self._labels.setdefault(value := text[start:end], label)
                 # This is how the value comes back in an earlier answer that was JSON.
-                self._labels.setdefault(json.dumps(value, ensure_ascii=False)[1:-1], label)
+                escaped = json.dumps(value, ensure_ascii=False)[1:-1]
+                self._labels.setdefault(escaped, label)
+                if answers_are_json:
+                    self._unescaped[escaped] = value
 
     def _rewrite(self, words: WholeWords, result: Rewritten, text: str) -> str:
         if text not in self._found:
@@ -163,7 +167,8 @@ class _Pass:
         pieces: list[str] = []
         position = 0
         for start, end, label in merged(matches):
-            label = self._labels.get(value := text[start:end], label)
+            value = self._unescaped.get(written := text[start:end], written)
+            label = self._labels.get(value, label)
             result.counts[label] += 1
             result.values[replacement := self._replace(value, label)] = value
             self._replacements.add(replacement)

@@ -5,8 +5,8 @@ from io import StringIO
 from itertools import pairwise
 from operator import attrgetter
 
+from svir.core.stream.rewriting.escapes import Decoded, count_quotes, escaped, unescaped
 from svir.core.stream.rewriting.matches import Edit, Match, Matcher, edited, merged
-from svir.core.stream.rewriting.values import escaped
 
 _LEAST_CONTEXT = 64
 _START, _END = attrgetter("start"), attrgetter("end")
@@ -21,7 +21,8 @@ class HeldText:
     Args:
         longest: The length past which a match at the very end of the text is held until more text
             shows where it ends. With 0, none is.
-        is_json: Whether replacements must be escaped, because they land inside JSON strings.
+        is_json: Whether the text is JSON. Then it is scanned with its escapes decoded, and each
+            replacement is written so that it stays JSON.
     """
 
     def __init__(self, matcher: Matcher, longest: int, *, is_json: bool = False) -> None:
@@ -33,6 +34,7 @@ class HeldText:
         self._original = StringIO(newline="")
         self._edits: list[Edit] = []
         self._part_starts: list[int] = []
+        self._quotes = self._quotes_counted_to = 0
 
     def append(self, piece: str) -> None:
         self.size += self._original.write(piece)
@@ -56,7 +58,7 @@ class HeldText:
     async def append_if_clean(self, piece: str) -> bool:
         """Add and settle a piece in one step, if the window that it ends has no match at all."""
         window = self.original(max(self.size - _LEAST_CONTEXT, 0), self.size) + piece
-        if await self._matcher.find(window):
+        if await self._find(window):
             return False
         self.append(piece)
         self.settled = self.size
@@ -81,9 +83,18 @@ class HeldText:
             if end > wanted or is_open:
                 wanted = min(wanted, start)
                 break
-            written = self._matcher.replacement(self.original(start, end), label)
-            self._edits.append(Edit(start, end, escaped(written) if self._is_json else written))
+            self._edits.append(Edit(start, end, self._replacement(start, end, label)))
         self.settled = wanted
+
+    def _replacement(self, start: int, end: int, label: str) -> str:
+        value = self.original(start, end)
+        if not self._is_json:
+            return self._matcher.replacement(value, label)
+        written = escaped(self._matcher.replacement(unescaped(value), label))
+        self._quotes += count_quotes(self.original(self._quotes_counted_to, start))
+        self._quotes_counted_to = start
+        is_a_number = value.isdecimal() and self._quotes % 2 == 0
+        return f'"{written}"' if is_a_number else written
 
     def _context_start(self) -> int:
         """Return where a window begins: early enough for a lookbehind, and not inside a match."""
@@ -100,6 +111,15 @@ class HeldText:
             [
                 (offset + first, offset + last, label)
                 for offset, stop in ranges
-                for first, last, label in await self._matcher.find(self.original(offset, stop))
+                for first, last, label in await self._find(self.original(offset, stop))
             ]
         )
+
+    async def _find(self, text: str) -> list[Match]:
+        if not (self._is_json and "\\" in text):
+            return await self._matcher.find(text)
+        decoded = Decoded(text)
+        return [
+            (decoded.written_at(start), decoded.written_at(end), label)
+            for start, end, label in await self._matcher.find(decoded.text)
+        ]

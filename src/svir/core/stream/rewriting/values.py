@@ -7,11 +7,11 @@ from typing import Any
 
 from svir.core.model.json_text import distinct_key
 from svir.core.model.parts import Citation, Native, Opaque
+from svir.core.stream.rewriting.escapes import escaped, unescaped
 from svir.core.stream.rewriting.matches import Edit, Matcher, edited
 
 # A string, which a cut answer may leave unclosed, or a number.
 _TOKEN = re.compile(r'"(?P<string>(?:[^"\\]++|\\.)*+)"?|-?[0-9][0-9.eE+-]*', re.DOTALL)
-_ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])+')
 _COLON = re.compile(r"\s*:")
 _JSON_START = re.compile(r'\s*["{\[]')
 
@@ -46,7 +46,7 @@ class ValueRewriter:
         # The call was cut short, or is fenced or in single quotes, as `ToolCall.parse` accepts.
         rewritten = await self._tokens(arguments, numbers=False)
         rewritten = await self._plain(rewritten, again=True)
-        if (decoded := _unescaped(rewritten)) == rewritten:
+        if (decoded := unescaped(rewritten)) == rewritten:
             return rewritten
         cleaned = await self._plain(decoded, again=True)
         return rewritten if cleaned == decoded else cleaned
@@ -103,7 +103,7 @@ class ValueRewriter:
         edits, keys = [], dict[str, str]()
         for token in _TOKEN.finditer(source):
             if token["string"] is not None:
-                before = _unescaped(token["string"])
+                before = unescaped(token["string"])
                 if (after := await self._string(before)) != before:
                     if _COLON.match(source, token.end()):
                         after = distinct_key(after, before, keys)
@@ -122,18 +122,9 @@ class ValueRewriter:
         return edited(text, edits)
 
 
-def escaped(text: str) -> str:
-    """Return a text as it is written between the quotes of a JSON string."""
-    return json.dumps(text, ensure_ascii=False)[1:-1].encode(errors="backslashreplace").decode()
-
-
 def _covers(replacement: str, text: str, start: int, end: int) -> bool:
     """Return whether a range of the text lies inside an occurrence of a replacement."""
     return replacement in text[max(end - len(replacement), 0) : start + len(replacement)]
-
-
-def _unescaped(text: str) -> str:
-    return _ESCAPES.sub(lambda escapes: json.loads(f'"{escapes[0]}"'), text)
 
 
 def _is_json(text: str) -> bool:
