@@ -6,6 +6,7 @@ import math
 import time
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from datetime import datetime
 from decimal import Decimal
 
 import httpx
@@ -18,6 +19,8 @@ from svir.server import Gateway
 from svir.testing import FakeService
 from tests.support import ALL_CLIENTS, ROOT, answer, served
 from tests.support.gateway import gateway, sdk_for
+
+AT = datetime.fromisoformat
 
 
 class DictStore(dict):
@@ -118,6 +121,7 @@ class Plan:
     ("made", "used", "works"),
     [
         ({"a": Decimal("1.50"), "b": {1, 2, "x"}}, {"b": {"x", 2, 1}, "a": Decimal("1.5")}, True),
+        ({"at": AT("2026-01-01T12:00Z")}, {"at": AT("2026-01-01T13:00+01:00")}, True),
         ({"plan": Plan("gold")}, {"plan": Plan("gold")}, True),
         ({"plan": Plan("gold")}, {"plan": Plan("free")}, False),
         ({"team": "a"}, {"team": "b"}, False),

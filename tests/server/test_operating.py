@@ -189,6 +189,15 @@ async def test_what_authenticate_raises_decides_the_status(error, status, said, 
     assert (reply.headers["x-svir-call-id"] in caplog.text) == (status == 503)
 
 
+async def test_a_short_key_is_cut_out_of_a_message_only_as_a_whole_word():
+    def authenticate(key, headers):
+        raise svir.AuthenticationError(f"The token {key} has expired.")
+
+    async with caller_of(always(), authenticate) as http:
+        reply = await http.get("/models", headers={"authorization": "Bearer x"})
+    assert reply.json()["error"]["message"] == "The token [key] has expired."
+
+
 @pytest.mark.parametrize("error", [{"status": 529}, {"code": "overloaded_error"}])
 async def test_an_overload_stays_an_overload(error, api):
     async with caller_of(always(svir.ServerError(**error))) as http:

@@ -23,6 +23,7 @@ from svir import (
     current_route,
     layer,
 )
+from svir.core.runtime.contexts import NotComparable, digest_of
 from svir.core.wire.apis.registry import ServedApi
 from svir.core.wire.common.fields import names_for_a_note
 from svir.core.wire.serve.node import Node
@@ -30,7 +31,6 @@ from svir.core.wire.serve.writer import Failure, Writer, new_id
 from svir.layers import broadcast_note
 from svir.server.asgi import AsgiMessage, Receive, ReplySender, Send, UntilCallerLeaves
 from svir.server.bodies import Claim, Room, read_body, too_large
-from svir.server.contexts import NotComparable, digest_of
 from svir.server.history import History
 from svir.server.hooks import Hook
 from svir.server.keys import Context, keys_in

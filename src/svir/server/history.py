@@ -13,8 +13,8 @@ from hashlib import sha256
 import msgspec
 
 from svir.core.errors import ConfigError
+from svir.core.runtime.contexts import digest_of
 from svir.layers import KeyValueStore, MemoryStore
-from svir.server.contexts import digest_of
 from svir.server.keys import Context
 
 _VERSION = 1

@@ -12,6 +12,7 @@ from svir.core.reply_headers import reply_headers
 from svir.core.runtime.forks import PerProcess
 from svir.core.runtime.threads import Threads
 
+_SHORT = 8
 _LONG_WORD = re.compile(r"[A-Za-z0-9]{8,}")
 
 logger = logging.getLogger("svir.server")
@@ -37,10 +38,17 @@ class Hook:
         text = "".join(traceback.format_exception(error))
         secrets = [each for each in secrets if each]
         for secret in secrets:
-            text = text.replace(secret, "[redacted]")
+            text = without_secret(text, secret, "[redacted]")
         # The function may quote only a part, such as one cookie or a key without its prefix.
         pieces = {piece for each in secrets for piece in _LONG_WORD.findall(each)}
         text = _LONG_WORD.sub(lambda word: "[redacted]" if word[0] in pieces else word[0], text)
         call_id = (reply_headers.get() or {}).get("x-svir-call-id")
         message = "The gateway's `%s` failed (call_id=%s).\n%s"
         logger.error(message, self._name, call_id, text, extra={"call_id": call_id})
+
+
+def without_secret(text: str, secret: str, mark: str) -> str:
+    """Replace a secret. A short one counts only as a whole word, or it would garble other words."""
+    if len(secret) >= _SHORT:
+        return text.replace(secret, mark)
+    return re.sub(rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])", mark, text) if secret else text

@@ -8,7 +8,7 @@ from svir.core.errors import AuthenticationError, ConfigError, RejectedError
 from svir.core.model.headers import KEY_HEADERS, Headers, Secret
 from svir.core.runtime.settings import trim
 from svir.core.runtime.tracebacks import handles_credentials
-from svir.server.hooks import Hook
+from svir.server.hooks import Hook, without_secret
 from svir.server.refusals import refusal, refusal_for, unavailable
 
 Context = Mapping[str, Any]
@@ -53,7 +53,7 @@ class Keys:
         try:
             return await check(key, headers)
         except AuthenticationError as error:
-            said = str(error).replace(key, "[key]") if key else str(error)
+            said = without_secret(str(error), key, "[key]")
             raise refusal(401, said, "invalid_api_key") from None
         except RejectedError as error:
             raise refusal_for(error) from None

@@ -130,7 +130,17 @@ async def test_no_stream_is_dropped_while_members_change_under_load(clock):
 
 
 @pytest.mark.parametrize(
-    "bad", [[], {}, None, "abc", [FakeService(), "url"], {"": FakeService()}, {None: FakeService()}]
+    "bad",
+    [
+        [],
+        {},
+        None,
+        "abc",
+        [FakeService(), "url"],
+        [FakeService],
+        {"": FakeService()},
+        {None: FakeService()},
+    ],
 )
 async def test_a_bad_update_changes_nothing(bad):
     balance = Balance(named("abc"), key=by_model)

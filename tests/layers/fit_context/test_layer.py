@@ -5,6 +5,7 @@ from itertools import cycle, pairwise
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pydantic import SecretStr
 
 import svir
 from svir import Client, Image, Message, Request, TextFile, Tool, ToolCall, ToolResult
@@ -192,6 +193,27 @@ async def test_after_an_overflow_it_cuts_by_a_third_and_remembers_for_that_model
         service.requests.clear()
         await client.complete(other)
         assert service.requests[0] == other
+
+
+async def test_an_overflow_from_a_long_max_tokens_does_not_cut_other_requests():
+    def reply(request):
+        is_over = request.estimate_tokens() + (request.max_tokens or 0) > 10_000
+        return svir.ContextOverflowError(status=400) if is_over else "OK"
+
+    client, long = Client(service := FakeService(reply), [FitContext()]), chat_of(25)
+    await client.complete(chat_of(10).replace(max_tokens=9200))
+    assert len(service.requests) > 1 and 1000 < long.estimate_tokens() < 9000
+    await client.complete(long)
+    assert service.requests[-1] == long
+
+
+async def test_a_learned_limit_lasts_an_hour_and_holds_for_no_tenant_that_prints_alike(clock):
+    service, request = FakeService(svir.ContextOverflowError(status=400), *["OK"] * 4), chat_of(25)
+    client = Client(service, [FitContext()])
+    for tenant, wait in (("a", 0), ("a", 0), ("b", 3601), ("a", 0)):
+        await client.complete(request.replace(context={"tenant": SecretStr(tenant)}))
+        await asyncio.sleep(wait)
+    assert [each == request for each in service.requests] == [True, False, False, True, True]
 
 
 async def test_it_gives_up_with_the_servers_error():

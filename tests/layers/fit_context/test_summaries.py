@@ -109,3 +109,13 @@ async def test_a_summary_that_fails_fails_the_call_and_is_asked_for_again():
     assert service.requests == []
     await client.complete(chat_of(11))
     assert service.requests[0].messages[1].parts[0].text.endswith("Tides.")
+
+
+async def test_the_snapshot_counts_the_calls_that_wait_for_a_summary(clock):
+    fit = FitContext(WINDOW, summarize=lambda request: asyncio.sleep(5, "They spoke."))
+    client = Client(FakeService(lambda request: "OK"), [fit])
+    calls = asyncio.gather(*(client.complete(chat_of(11)) for _ in range(3)))
+    await asyncio.sleep(1)
+    assert client.snapshot()[0]["waiting"] == 3
+    await calls
+    assert client.snapshot()[0]["waiting"] == 0

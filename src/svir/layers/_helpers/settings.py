@@ -37,6 +37,8 @@ def check_functions(**functions: object) -> None:
 
 def as_client(service: Service, name: str) -> Client:
     """Wrap a bare service in a client, which is what records the call's attempts."""
+    if isinstance(service, type):
+        raise ConfigError(f"{name} takes a service, not the class {service.__name__}. Make one.")
     if not callable(getattr(service, "call", None)):
         raise ConfigError(
             f"{name} takes a service, such as a Client, not {type(service).__name__}."

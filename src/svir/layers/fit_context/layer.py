@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from svir import ConfigError, ContextOverflowError, EventStream, Request, Service, layer
+from svir.layers._helpers import clock
 from svir.layers._helpers.offload import estimated_tokens, run_in_thread_if_long
 from svir.layers._helpers.recent import Recent
 from svir.layers._helpers.settings import check_functions, number, whole_number
@@ -16,6 +17,7 @@ from svir.layers.kit import note
 
 _RETRIES = 3
 _SUMMARY_SHARE = 0.2
+_LEARNED_SECONDS = 3600  # The overflow may have come from a spare, or the model may be replaced.
 _LEARNED_BYTES = 1024 * 1024
 
 
@@ -28,7 +30,8 @@ class FitContext:
     prompt cache keeps working.
 
     When the server reports an overflow, it cuts to two thirds of the size that failed and tries
-    again, up to three times. It remembers the limit that worked for that model and `context`.
+    again, up to three times. For an hour, it remembers the limit that worked for that model and
+    `context`.
 
     Args:
         tokens: The most input tokens, or a function of the request that returns them. With None,
@@ -52,16 +55,21 @@ class FitContext:
             raise ConfigError(f"summarize must be an async function, not {found}.")
         self._tokens = tokens
         self._summaries = None if summarize is None else Summaries(summarize)
-        self._learned: Recent[int] = Recent(_LEARNED_BYTES)
+        self._learned: Recent[_Learned] = Recent(_LEARNED_BYTES)
 
     def wrap(self, inner: Service) -> Service:
         return layer(self._call).wrap(inner)
+
+    def snapshot(self) -> dict[str, object]:
+        """The number of calls that are "waiting" for a summary."""
+        return {"waiting": self._summaries.waiting if self._summaries else 0}
 
     async def _call(self, request: Request, inner: Service) -> EventStream:
         if request.operation != "chat":
             return await inner.call(request)
         owner = owner_of(request)
-        fitted = await self._first_fit(request, self._learned.get(owner))
+        learned = self._learned.get(owner)
+        fitted = await self._first_fit(request, learned.limit_for(request) if learned else None)
         limit, retries = None, _RETRIES
         while True:
             try:
@@ -75,7 +83,7 @@ class FitContext:
                 fitted = smaller
             else:
                 if limit is not None:
-                    self._learned.put(owner, limit)
+                    self._learned.put(owner, _Learned(limit, request.max_tokens or 0, clock.now()))
                 return stream
 
     async def _first_fit(self, request: Request, learned: int | None) -> Request:
@@ -120,6 +128,21 @@ class FitContext:
 
     def __repr__(self) -> str:
         return f"FitContext({self._tokens if isinstance(self._tokens, int) else ''})"
+
+
+@dataclass(frozen=True, slots=True)
+class _Learned:
+    """A limit that a server accepted after an overflow, and the `max_tokens` that went with it."""
+
+    limit: int
+    max_tokens: int
+    at: float
+
+    def limit_for(self, request: Request) -> int | None:
+        if clock.now() - self.at > _LEARNED_SECONDS:
+            return None
+        # Many servers count the answer against the window, so a shorter one leaves more room.
+        return self.limit + max(self.max_tokens - (request.max_tokens or 0), 0)
 
 
 @dataclass(frozen=True, slots=True)

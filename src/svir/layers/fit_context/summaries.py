@@ -46,9 +46,24 @@ class Summaries:
         self._summarize = summarize
         self._known: Recent[_Summary] = Recent(_MAX_BYTES)
         self._locks = PerProcess(_Locks)
+        self._waiting: PerProcess[set[object]] = PerProcess(set)
+
+    @property
+    def waiting(self) -> int:
+        return len(self._waiting.get())
 
     async def of(self, turns: Turns, cut: int, limit: int, size: int) -> tuple[Message, ...]:
         """The message that stands for what a cut drops, in about `size` tokens at most."""
+        waiting = self._waiting.get()
+        waiting.add(call := object())
+        try:
+            return await self._find_or_make(turns, cut, limit, size)
+        finally:
+            waiting.discard(call)
+
+    async def _find_or_make(
+        self, turns: Turns, cut: int, limit: int, size: int
+    ) -> tuple[Message, ...]:
         digests = await run_in_thread_if_long(turns.request, lambda: _digests(turns.request, cut))
         # Overlapping calls of one conversation wait for one summary, and do not each pay for it.
         place = asyncio.get_running_loop(), digests[cut]

@@ -5,11 +5,11 @@ from functools import partial
 
 from svir import Completion
 from svir.core.model.stored import encode
+from svir.core.runtime.contexts import NotComparable
 from svir.core.wire.apis.responses.encode_reply import ResponsesWriter
 from svir.core.wire.serve.body import parse_body
 from svir.core.wire.serve.node import Node
 from svir.core.wire.serve.writer import new_id
-from svir.server.contexts import NotComparable
 from svir.server.endpoints.answers import Question, question_in, reply_to
 from svir.server.exchange import Exchange
 from svir.server.history import History, StoreFailed, Turn

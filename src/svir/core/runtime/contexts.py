@@ -1,9 +1,9 @@
-"""Telling callers apart by the context that `authenticate` gave them."""
+"""Telling callers apart by their contexts, which may hold any object."""
 
 import dataclasses
 import enum
 from collections.abc import Mapping, Set
-from datetime import date, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from fractions import Fraction
 from hashlib import sha256
@@ -41,6 +41,8 @@ def _canonical(value: Any) -> object:
         return "set", sorted(ascii(_canonical(each)) for each in value)
     if isinstance(value, list | tuple):
         return "list" if isinstance(value, list) else "tuple", [*map(_canonical, value)]
+    if isinstance(value, datetime) and value.utcoffset():
+        value = value.astimezone(UTC)
     if isinstance(value, _NAMED_BY_TEXT):
         return type(value).__qualname__, str(value)
     return type(value).__qualname__, _canonical(_fields_of(value))
