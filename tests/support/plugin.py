@@ -35,12 +35,14 @@ def pytest_configure(config):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_xdist_auto_num_workers(config):
-    """Run a few chosen tests in this process, where they start sooner and `-s` shows output."""
+    """Choose the number of workers. With none, a few tests start sooner and `-s` shows output."""
     options = config.option
     only_files = all(Path(each.partition("::")[0]).is_file() for each in config.args)
     if only_files or options.keyword or options.lf or options.capture == "no":
         return 0
-    return None
+    is_whole_suite = not (options.file_or_dir or options.markexpr)
+    # Many tests wait for a socket or a process, so two more workers than cores keep the cores busy.
+    return (os.cpu_count() or 1) + 2 if is_whole_suite else None
 
 
 @pytest.hookimpl(tryfirst=True)
