@@ -7,16 +7,6 @@ CircuitBreaker, Hedge, the vendor's limits, AdaptiveLimit, Auth, Timeout(first_t
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from svir.layers.adaptive_limit.layer import AdaptiveLimit
-from svir.layers.auth import Auth, Token
-from svir.layers.balance.balancer import Balance
-from svir.layers.balance.prompt_prefix import PromptPrefix
-from svir.layers.buffer import Buffer
-from svir.layers.circuit_breaker import CircuitBreaker
-from svir.layers.concurrency_limit import ConcurrencyLimit
-from svir.layers.fair_queue.layer import FairQueue
-from svir.layers.fallback import Fallback
-from svir.layers.hedge import Hedge
 from svir.layers.kit import (
     Attempt,
     SharedStream,
@@ -29,37 +19,64 @@ from svir.layers.kit import (
     server_failed,
     set_reply_header,
 )
-from svir.layers.rate_limit.layer import RateLimit, RateStatus
-from svir.layers.rate_store import RateStore, Reservation
-from svir.layers.retry_budget import RetryBudget
-from svir.layers.router import Router
-from svir.layers.stores.key_value import KeyValueStore
-from svir.layers.stores.memory import MemoryStore
-from svir.layers.stores.redis.store import RedisStore
-from svir.layers.timeout import Timeout
 
-# These stand on modules that take as long to import as all of svir, so each loads at first use.
+# Together these take longer to import than the rest of svir, so each loads at first use.
 _LAZY = {
+    "AdaptiveLimit": "adaptive_limit.layer",
+    "Auth": "auth",
+    "Balance": "balance.balancer",
+    "Buffer": "buffer",
     "Cache": "cache.layer",
+    "CircuitBreaker": "circuit_breaker",
+    "ConcurrencyLimit": "concurrency_limit",
+    "FairQueue": "fair_queue.layer",
+    "Fallback": "fallback",
     "FitContext": "fit_context.layer",
+    "Guard": "sensitive.guard",
+    "Hedge": "hedge",
+    "KeyValueStore": "stores.key_value",
+    "Logging": "telemetry.logging",
+    "Mask": "sensitive.mask",
+    "MemoryStore": "stores.memory",
     "Price": "spending.price",
     "Prices": "spending.prices",
+    "PromptPrefix": "balance.prompt_prefix",
+    "RateLimit": "rate_limit.layer",
+    "RateStatus": "rate_limit.layer",
+    "RateStore": "rate_store",
+    "RedisStore": "stores.redis.store",
+    "Reservation": "rate_store",
+    "Retry": "retry",
+    "RetryBudget": "retry_budget",
+    "Router": "router",
     "SpendLimit": "spending.limit",
     "SpendStatus": "spending.limit",
     "SqliteStore": "stores.sqlite.store",
-    "Guard": "sensitive.guard",
-    "Mask": "sensitive.mask",
-    "find_sensitive": "sensitive.formats",
-    "Logging": "telemetry.logging",
-    "Retry": "retry",
+    "Timeout": "timeout",
+    "Token": "auth",
     "Tracing": "telemetry.tracing",
+    "find_sensitive": "sensitive.formats",
     "standard": "standard_stack",
 }
 
 if TYPE_CHECKING:
+    from svir.layers.adaptive_limit.layer import AdaptiveLimit
+    from svir.layers.auth import Auth, Token
+    from svir.layers.balance.balancer import Balance
+    from svir.layers.balance.prompt_prefix import PromptPrefix
+    from svir.layers.buffer import Buffer
     from svir.layers.cache.layer import Cache
+    from svir.layers.circuit_breaker import CircuitBreaker
+    from svir.layers.concurrency_limit import ConcurrencyLimit
+    from svir.layers.fair_queue.layer import FairQueue
+    from svir.layers.fallback import Fallback
     from svir.layers.fit_context.layer import FitContext
+    from svir.layers.hedge import Hedge
+    from svir.layers.rate_limit.layer import RateLimit, RateStatus
+    from svir.layers.rate_store import RateStore, Reservation
     from svir.layers.retry import Retry
+    from svir.layers.retry_budget import RetryBudget
+    from svir.layers.router import Router
     from svir.layers.sensitive.formats import find_sensitive
     from svir.layers.sensitive.guard import Guard
     from svir.layers.sensitive.mask import Mask
@@ -67,9 +84,13 @@ if TYPE_CHECKING:
     from svir.layers.spending.price import Price
     from svir.layers.spending.prices import Prices
     from svir.layers.standard_stack import standard
+    from svir.layers.stores.key_value import KeyValueStore
+    from svir.layers.stores.memory import MemoryStore
+    from svir.layers.stores.redis.store import RedisStore
     from svir.layers.stores.sqlite.store import SqliteStore
     from svir.layers.telemetry.logging import Logging
     from svir.layers.telemetry.tracing import Tracing
+    from svir.layers.timeout import Timeout
 else:
 
     def __getattr__(name: str) -> object:
