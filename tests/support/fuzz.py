@@ -11,6 +11,7 @@ import time
 from collections import Counter
 from contextlib import suppress
 
+import structlog
 from botocore.eventstream import EventStreamBuffer
 
 from svir import Completion, Error, Limits, Request
@@ -247,4 +248,5 @@ async def main(seconds=600, seed=0):
 
 
 if __name__ == "__main__":
+    structlog.configure(logger_factory=structlog.ReturnLoggerFactory())  # Refusals are logged.
     asyncio.run(main(*map(int, sys.argv[1:])))
