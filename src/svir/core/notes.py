@@ -33,10 +33,10 @@ def _tell(
 class Broadcasts:
     """Notes for all the listeners of one call, of which each hears every note once."""
 
-    __slots__ = ("_heard", "_listeners", "notes")
+    __slots__ = ("_heard", "_listeners", "_notes")
 
     def __init__(self) -> None:
-        self.notes: list[tuple[str, Mapping[str, object]]] = []
+        self._notes: list[tuple[str, Mapping[str, object]]] = []
         self._listeners: list[Listener] = []
         self._heard: list[int] = []  # How many notes each listener has heard.
 
@@ -49,13 +49,15 @@ class Broadcasts:
         for listener in _listeners.get():  # Those around the call have not subscribed.
             if listener not in self._listeners:
                 self._listeners.append(listener)
-                self._heard.append(len(self.notes))
-        self.notes.append((event, fields))
+                self._heard.append(len(self._notes))
+        self._notes.append((event, fields))
         self.deliver()
 
     def deliver(self) -> None:
+        if not self._notes:
+            return
         for index, listener in enumerate(self._listeners):
-            unheard, self._heard[index] = self.notes[self._heard[index] :], len(self.notes)
+            unheard, self._heard[index] = self._notes[self._heard[index] :], len(self._notes)
             for event, fields in unheard:
                 _tell(listener, event, fields)
 

@@ -28,7 +28,7 @@ class Link:
             raise
         finally:
             current_scope.reset(token)
-            if call is not None and call.broadcasts.notes:
+            if call is not None:
                 call.broadcasts.deliver()
         if not isinstance(stream, EventStream):
             raise not_a_stream("A layer or the service", stream)

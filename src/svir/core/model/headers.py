@@ -40,7 +40,7 @@ class Headers(Mapping[str, str]):
         self._values = values or {}
 
     def merged(self, headers: Mapping[str, str], *, secret: bool = False) -> "Headers":
-        """These headers, replaced by or joined with a user's, which are checked first."""
+        """Check a user's headers and return a copy that has them too. Theirs win on equal names."""
         if not isinstance(headers, Mapping):
             raise ConfigError(f"headers must be a mapping, not {type(headers).__name__}.")
         return Headers(self._values | dict(_checked(*item, secret) for item in headers.items()))

@@ -1,7 +1,7 @@
 """All that a source may do to its stream."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Protocol
 
 from svir.core.model.completion import Completion, Usage
@@ -33,6 +33,11 @@ class Sink(Protocol):
 
     def describe(self, response: Response, usage: Callable[[], Usage | None]) -> None:
         """Name the HTTP response, and a function for the last usage that it has reported."""
+
+
+def push_all(sink: Sink, events: Iterable[Event]) -> None:
+    for event in events:
+        sink.push(event)
 
 
 Source = Callable[[Sink], Awaitable[Completion]]

@@ -5,9 +5,8 @@ from collections.abc import Callable
 
 from svir.core.errors import Error, TimedOutError
 from svir.core.model.completion import Completion
-from svir.core.model.events import Event
 from svir.core.runtime.clock import Deadline
-from svir.core.stream.sink import Sink
+from svir.core.stream.sink import Sink, push_all
 from svir.core.transport.body import decoded, drain, read_error_body
 from svir.core.transport.engines.interface import RawResponse
 from svir.core.wire.errors.bodies import ERROR_BODY_BYTES, error_for_status
@@ -101,15 +100,10 @@ async def _read_the_end(reader: Reader, sink: Sink) -> Completion:
     except Error:
         # A whole answer that fails gives no events, so that it has not started and may be retried.
         if not reader.is_document:
-            _push(sink, last_events)
+            push_all(sink, last_events)
         raise
-    _push(sink, last_events)
+    push_all(sink, last_events)
     return completion
-
-
-def _push(sink: Sink, events: list[Event]) -> None:
-    for event in events:
-        sink.push(event)
 
 
 async def read_whole(reply: RawResponse, limit: int, idle: IdleTimer) -> bytes:

@@ -25,7 +25,7 @@ from svir.core.stream.rewriting.held_events import HeldEvents, Hold
 from svir.core.stream.rewriting.held_text import HeldText
 from svir.core.stream.rewriting.matches import Edit, Matcher, edited
 from svir.core.stream.rewriting.values import ValueRewriter
-from svir.core.stream.sink import Sink
+from svir.core.stream.sink import Sink, push_all
 from svir.core.stream.transforms import FIELDS_WITHOUT_TEXT
 
 # These fields of a reply repeat its text token by token, or in other forms that cannot be scanned.
@@ -249,8 +249,7 @@ class AnswerRewriter:
 
 
 def _push(sink: Sink, events: list[Event]) -> None:
-    for event in events:
-        sink.push(event)
+    push_all(sink, events)
     sink.flush()
 
 
